@@ -1,0 +1,16 @@
+from . import models as models
+from .data import datasets as datasets
+from .data import simulate as simulate
+from .data.tensor import as_tensor as as_tensor
+from .posterior.components import model_order as model_order
+from .posterior.components import summary as summary
+from .posterior.diagnostics import core_consistency as core_consistency
+from .posterior.diagnostics import degeneracy as degeneracy
+from .posterior.diagnostics import kruskal_condition as kruskal_condition
+from .posterior.residuals import residual_check as residual_check
+from .posterior.signal import reconstruct as reconstruct
+from .report import plot as plot
+from .report import report as report
+from .sampling.convergence import chain_agreement as chain_agreement
+from .sampling.find_map import find_map as find_map
+from .sampling.sample import sample as sample

@@ -1,0 +1,1 @@
+"""Conditionals, moves and warm starts on plain arrays: no PyMC and no xarray."""

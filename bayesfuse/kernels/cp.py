@@ -1,0 +1,144 @@
+"""One Gibbs sweep of the CP model.
+
+With `greedy`, each update takes its conditional's centre in place of a draw. That is the
+optimiser of the warm start.
+"""
+
+import itertools
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfuse.kernels import ard, shear, smoothness
+from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
+from bayesfuse.kernels.cp_state import IMPUTED, Problem, State, residual_of
+from bayesfuse.kernels.missing import impute
+from bayesfuse.kernels.noise import PRECISION, precision_conditional, update_shapes
+from bayesfuse.kernels.products import hadamard
+from bayesfuse.kernels.variates import gamma
+
+# The noise's shape costs several sweeps of the factors, and the data pin it down far better.
+_SHAPE_UPDATE_CHANCE = 0.5
+
+
+def sweep(rng: Generator, problem: Problem, state: State) -> State:
+    """Update every variable that is not frozen, leaving the posterior invariant."""
+    state, overlap = update_components(rng, problem, state, greedy=False)
+    if state.noise.learned and (problem.imputed or rng.random() < _SHAPE_UPDATE_CHANCE):
+        return update_noise(rng, problem, state, overlap, greedy=False)
+    return update_precision(rng, problem, state, overlap, greedy=False)
+
+
+def update_components(
+    rng: Generator, problem: Problem, state: State, greedy: bool
+) -> tuple[State, Overlap]:
+    """Update the factors and amplitudes; also return the new components' products."""
+    products = FactorProducts(problem, state)
+    _shear_pairs(rng, problem, state, products, greedy)
+    relevance = problem.relevance_prior
+    amplitudes, lengths = state.amplitudes, state.lengths
+    for position, prior in enumerate(problem.factor_priors):
+        if prior.name in problem.frozen:
+            continue
+        factor, amplitudes, lengths = ard.update_factor(
+            rng,
+            prior,
+            relevance,
+            products.likelihood(position),
+            state.noise.axes[position],
+            products.factors[position],
+            amplitudes,
+            lengths,
+            learn=problem.frozen.isdisjoint((relevance.name, prior.length_name)),
+            greedy=greedy,
+        )
+        products.replace(position, factor)
+    overlap = products.overlap()
+    if not greedy and relevance.name not in problem.frozen:
+        linear, gram = (state.noise.precision * term for term in overlap)
+        hyperprior = (relevance.shape, relevance.rate, relevance.power)
+        amplitudes = ard.draw_amplitudes(rng, amplitudes, linear, gram, hyperprior)
+    factors = tuple(products.factors)
+    return state._replace(factors=factors, amplitudes=amplitudes, lengths=lengths), overlap
+
+
+def update_precision(
+    rng: Generator, problem: Problem, state: State, overlap: Overlap, greedy: bool
+) -> State:
+    """Update the noise's overall precision, without a pass over the data."""
+    if PRECISION in problem.frozen:
+        return state
+    misfit = state.energy - overlap.explained(state.amplitudes)
+    precision = gamma(rng, *precision_conditional(problem.noise_prior, misfit), greedy)
+    return state._replace(noise=state.noise._replace(precision=float(precision)))
+
+
+def update_noise(
+    rng: Generator, problem: Problem, state: State, overlap: Overlap, greedy: bool
+) -> State:
+    """Update the imputed cells and all of the noise."""
+    if state.noise.learned:
+        residual, data = residual_of(problem, state), state.data
+        if problem.gaps and problem.gaps.blocks and IMPUTED not in problem.frozen:
+            change = -residual
+            impute(rng, state.noise, problem.gaps.blocks, residual)
+            change += residual
+            data = np.add(change, data, out=change)
+        noise, misfit = update_shapes(
+            rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
+        )
+        state = state._replace(noise=noise, data=data)
+        overlap = FactorProducts(problem, state).overlap()
+        state = state._replace(energy=misfit + overlap.explained(state.amplitudes))
+    return update_precision(rng, problem, state, overlap, greedy)
+
+
+def _shear_pairs(
+    rng: Generator, problem: Problem, state: State, products: FactorProducts, greedy: bool
+) -> None:
+    """Shear the factors in `products`, for every two dims in which that can help."""
+    priors, shape = problem.factor_priors, state.data.shape
+    free = [k for k, prior in enumerate(priors) if prior.name not in problem.frozen]
+    outer = np.outer(state.amplitudes, state.amplitudes)
+    completed = None if problem.masked else state.data
+    for pair in itertools.combinations([k for k in free if shape[k] > 1], 2):
+        rest = outer * hadamard(products.grams, pair)
+        if not shear.similar_pairs(rest).any():
+            continue
+        if math.prod(shape[k] for k in pair) == state.data.size:
+            # In a matrix the signal does not change at all.
+            precision, core = 0.0, np.zeros((len(rest),) * 3)
+        else:
+            if completed is None:
+                completed = _complete(rng, problem, state, greedy)
+            core = products.pair_core(completed, *pair) * state.amplitudes[:, None, None]
+            precision, core = state.noise.precision, np.ascontiguousarray(core)
+        first, second = (_side(priors[k], products, k, state.lengths) for k in pair)
+        laplace = problem.relevance_prior.laplace
+        shear.shear(rng, first, second, rest, core, precision, laplace, greedy)
+        for position, side in zip(pair, (first, second), strict=True):
+            products.replace(position, side.profiles.T.copy())
+
+
+def _complete(rng: Generator, problem: Problem, state: State, greedy: bool) -> np.ndarray:
+    """Draw the cells that are left out, for the use of one move that needs complete data."""
+    assert problem.masked
+    missing, completed = problem.masked.missing, state.signal()
+    np.copyto(completed, state.data, where=~missing)
+    if not greedy:
+        cells = np.unravel_index(np.flatnonzero(missing), missing.shape)
+        variances = [axis.variances[i] for axis, i in zip(state.noise.axes, cells, strict=True)]
+        completed[cells] += rng.normal(0.0, np.sqrt(hadamard(variances) / state.noise.precision))
+    return completed
+
+
+def _side(
+    prior: ard.FactorPrior, products: FactorProducts, position: int, lengths: np.ndarray
+) -> shear.Side:
+    factor = products.factors[position]
+    if prior.smooth is None:
+        bands = np.ones((1, len(factor), 1))
+    else:
+        bands = np.array([smoothness.prior_band(length, len(factor)) for length in lengths])
+    return shear.Side(factor.T.copy(), products.grams[position].copy(), bands, prior.nonnegative)

@@ -1,0 +1,143 @@
+"""The CP kernel's fixed problem and its state, and their link to the PyMC model's variables."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
+from bayesfuse.kernels.missing import Gaps
+from bayesfuse.kernels.noise import Noise, NoisePrior
+from bayesfuse.kernels.products import compose
+
+IMPUTED = "x_unobserved"
+
+# A correlation length, in samples, that makes the smoothness prior all but white.
+WHITE_LENGTH = 0.3
+
+
+class Problem(NamedTuple):
+    """What a sweep never changes.
+
+    `data` is divided by `scale`, is zero where missing, and has its axes in the order that the
+    noise needs; `user_order` transposes it back. Variables named in `frozen` are not updated.
+    """
+
+    data: np.ndarray
+    scale: float
+    user_order: tuple[int, ...]
+    gaps: Gaps | None
+    factor_priors: tuple[FactorPrior, ...]
+    relevance_prior: RelevancePrior
+    noise_prior: NoisePrior
+    unit_noise: Noise
+    max_components: int
+    frozen: frozenset[str] = frozenset()
+
+    @property
+    def masked(self) -> Gaps | None:
+        """The missing cells, if they are left out of the likelihood."""
+        return None if self.unit_noise.correlated else self.gaps
+
+    @property
+    def imputed(self) -> Gaps | None:
+        """The missing cells, if they are variables of the model."""
+        return self.gaps if self.unit_noise.correlated else None
+
+
+class State(NamedTuple):
+    """One draw. `data` has its missing cells imputed; `energy` is its whitened sum of squares."""
+
+    factors: tuple[np.ndarray, ...]
+    amplitudes: np.ndarray
+    lengths: np.ndarray
+    noise: Noise
+    data: np.ndarray
+    energy: float
+
+    def signal(self) -> np.ndarray:
+        """Return the sum of the components."""
+        return compose(self.factors, self.amplitudes)
+
+    def select(self, components: np.ndarray) -> Self:
+        """Return this state with only the given components."""
+        return self._replace(
+            factors=tuple(np.ascontiguousarray(factor[:, components]) for factor in self.factors),
+            amplitudes=self.amplitudes[components],
+            lengths=self.lengths[components],
+        )
+
+    def extend(self, factors: list[np.ndarray], amplitudes: np.ndarray) -> Self:
+        """Return this state with more components."""
+        return self._replace(
+            factors=tuple(np.hstack(pair) for pair in zip(self.factors, factors, strict=True)),
+            amplitudes=np.concatenate([self.amplitudes, amplitudes]),
+            lengths=np.concatenate([self.lengths, np.full(len(amplitudes), WHITE_LENGTH)]),
+        )
+
+
+def arrange(values: np.ndarray, user_order: tuple[int, ...], scale: float) -> np.ndarray:
+    """Return the user's array as `Problem.data`."""
+    data = np.divide(values.transpose(np.argsort(user_order)), scale, order="C")
+    return np.nan_to_num(data, copy=False)
+
+
+def freeze(problem: Problem, names: Set[str]) -> Problem:
+    """Fix these variables, and those that the kernel can only update together with them."""
+    frozen = set(names)
+    for axis in problem.unit_noise.axes:
+        if frozen.intersection(axis.names):
+            frozen.update(axis.names)
+    for prior in problem.factor_priors:
+        if prior.smooth and frozen & {prior.name, problem.relevance_prior.name}:
+            frozen.add(prior.length_name)
+    return problem._replace(frozen=frozenset(frozen))
+
+
+def empty_state(problem: Problem) -> State:
+    """Return the state without components."""
+    factors = tuple(np.empty((size, 0)) for size in problem.data.shape)
+    energy = float(np.vdot(problem.data, problem.data))
+    return State(factors, np.empty(0), np.empty(0), problem.unit_noise, problem.data, energy)
+
+
+def residual_of(problem: Problem, state: State) -> np.ndarray:
+    """Return the data minus the signal, with zeros at the cells that are left out."""
+    residual = state.signal()
+    np.subtract(state.data, residual, out=residual)
+    if problem.masked:
+        np.copyto(residual, 0.0, where=problem.masked.missing)
+    return residual
+
+
+def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
+    """Return the state as values of the PyMC model's free variables."""
+    relevance = problem.relevance_prior
+    values = {relevance.name: state.amplitudes**-relevance.power, **state.noise.values()}
+    for prior, factor in zip(problem.factor_priors, state.factors, strict=True):
+        values[prior.name] = factor
+        if prior.smooth is not None:
+            values[prior.length_name] = state.lengths
+    if problem.imputed:
+        missing = problem.imputed.missing.transpose(problem.user_order)
+        values[IMPUTED] = problem.scale * state.data.transpose(problem.user_order)[missing]
+    return values
+
+
+def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
+    """Return the state that has these values of the PyMC model's free variables."""
+    relevance = problem.relevance_prior
+    amplitudes = np.asarray(values[relevance.name]) ** (-1 / relevance.power)
+    factors = tuple(np.array(values[prior.name], order="C") for prior in problem.factor_priors)
+    lengths = np.full(len(amplitudes), WHITE_LENGTH)
+    for prior in problem.factor_priors:
+        if prior.smooth is not None:
+            lengths = np.array(values[prior.length_name])
+    data = problem.data
+    if problem.imputed:
+        data = data.copy()
+        missing = problem.imputed.missing.transpose(problem.user_order)
+        data.transpose(problem.user_order)[missing] = values[IMPUTED] / problem.scale
+    noise = problem.unit_noise.with_values(values)
+    whitened = noise.whiten(data)
+    return State(factors, amplitudes, lengths, noise, data, float(np.vdot(whitened, whitened)))

@@ -1,0 +1,173 @@
+"""Draws of one factor from its conditional: by rows, by columns or entry by entry."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+
+from bayesfuse.kernels import banded
+from bayesfuse.kernels.variates import positive_normal
+
+# Passes over a factor that is not drawn jointly. They cost little beside a pass over the data.
+PASSES = 3
+
+
+class Likelihood(NamedTuple):
+    """The likelihood as a function of one factor F, with the other factors held fixed.
+
+    Its logarithm is ``sum(linear * F) - sum(P[i, j] * F[i] @ gram[i] @ F[j]) / 2``, where P is
+    the noise precision along the factor's dim, held as `band`. `gram` has one matrix for all
+    rows or, if cells are missing and P is diagonal, one for each.
+    """
+
+    linear: np.ndarray
+    gram: np.ndarray
+    band: np.ndarray
+
+
+@njit(cache=True, fastmath=True)
+def draw_rows(
+    rng: Generator, likelihood: Likelihood, prior_precisions: np.ndarray, greedy: bool
+) -> np.ndarray:
+    """Draw each row jointly, given a diagonal noise precision and independent normal priors.
+
+    `prior_precisions` has one row for all rows of the factor, or one for each.
+    """
+    linear, gram, band = likelihood
+    count = linear.shape[1]
+    factor = linear.copy()
+    root = np.zeros((count, count))
+    shared = len(gram) == 1 and len(prior_precisions) == 1
+    for i in range(len(factor)):
+        if not (shared and i > 0 and band[i, 0] == band[i - 1, 0]):
+            row_gram = gram[min(i, len(gram) - 1)]
+            for d in range(count):
+                for e in range(d + 1):
+                    root[d, count - 1 - d + e] = band[i, 0] * row_gram[d, e]
+                root[d, count - 1] += prior_precisions[min(i, len(prior_precisions) - 1), d]
+            banded.factorize(root)
+        row = factor[i]
+        banded.solve_lower(root, row)
+        if not greedy:
+            for d in range(count):
+                row[d] += rng.standard_normal()
+        banded.solve_upper(root, row)
+    return factor
+
+
+@njit(cache=True, fastmath=True)
+def column_linear(likelihood: Likelihood, factor: np.ndarray, d: int) -> np.ndarray:
+    """Return the linear term of column `d`'s likelihood, given the other columns."""
+    linear, gram, band = likelihood
+    others = np.zeros(len(factor))
+    for i in range(len(factor)):
+        weights = gram[min(i, len(gram) - 1), d]
+        total = 0.0
+        for e in range(factor.shape[1]):
+            total += (e != d) * weights[e] * factor[i, e]
+        others[i] = total
+    result = banded.multiply(band, others)
+    for i in range(len(factor)):
+        result[i] = linear[i, d] - result[i]
+    return result
+
+
+@njit(cache=True, fastmath=True)
+def column_root(likelihood: Likelihood, d: int, prior_band: np.ndarray) -> np.ndarray:
+    """Return the Cholesky factor of column `d`'s conditional precision."""
+    _, gram, band = likelihood
+    width = max(band.shape[1], prior_band.shape[1])
+    root = np.zeros((len(band), width))
+    for i in range(len(band)):
+        weight = gram[min(i, len(gram) - 1), d, d]
+        for j in range(band.shape[1]):
+            root[i, width - band.shape[1] + j] = weight * band[i, j]
+        for j in range(prior_band.shape[1]):
+            root[i, width - prior_band.shape[1] + j] += prior_band[i, j]
+    banded.factorize(root)
+    return root
+
+
+@njit(cache=True)
+def draw_columns(
+    rng: Generator,
+    likelihood: Likelihood,
+    factor: np.ndarray,
+    roots: np.ndarray,
+    first: int,
+    greedy: bool,
+) -> None:
+    """Redraw in place the columns from `first` on, one for each `column_root` in `roots`."""
+    for k in range(len(roots)):
+        column = column_linear(likelihood, factor, first + k)
+        banded.solve_lower(roots[k], column)
+        if not greedy:
+            for i in range(len(column)):
+                column[i] += rng.standard_normal()
+        banded.solve_upper(roots[k], column)
+        for i in range(len(column)):
+            factor[i, first + k] = column[i]
+
+
+@njit(cache=True)
+def draw_correlated(
+    rng: Generator,
+    likelihood: Likelihood,
+    factor: np.ndarray,
+    prior_precisions: np.ndarray,
+    greedy: bool,
+) -> np.ndarray:
+    """Draw column by column, given correlated noise and a normal prior for each entry."""
+    factor = factor.copy()
+    roots = np.empty((factor.shape[1], len(factor), likelihood.band.shape[1]))
+    prior_band = np.empty((len(factor), 1))
+    for d in range(len(roots)):
+        for i in range(len(factor)):
+            prior_band[i, 0] = prior_precisions[min(i, len(prior_precisions) - 1), d]
+        roots[d] = column_root(likelihood, d, prior_band)
+    for _ in range(PASSES):
+        draw_columns(rng, likelihood, factor, roots, 0, greedy)
+    return factor
+
+
+@njit(cache=True)
+def draw_nonnegative(
+    rng: Generator,
+    likelihood: Likelihood,
+    factor: np.ndarray,
+    prior_precisions: np.ndarray,
+    prior_rates: np.ndarray,
+    greedy: bool,
+) -> np.ndarray:
+    """Draw entry by entry, given each column's half-normal precision or exponential rate."""
+    _, gram, band = likelihood
+    factor = factor.copy()
+    size, reach = len(factor), band.shape[1] - 1
+    for _ in range(PASSES):
+        for d in range(factor.shape[1]):
+            linear = column_linear(likelihood, factor, d)
+            column = factor[:, d].copy()
+            for _ in range(PASSES if reach else 1):
+                for i in range(size):
+                    weight = gram[min(i, len(gram) - 1), d, d]
+                    pull = linear[i] - prior_rates[d]
+                    for j in range(max(0, i - reach), min(size, i + reach + 1)):
+                        if j != i:
+                            pull -= weight * banded.entry(band, i, j) * column[j]
+                    precision = max(weight * band[i, reach], 0.0) + prior_precisions[d]
+                    if not greedy:
+                        column[i] = positive_normal(rng, pull, precision)
+                    else:
+                        column[i] = pull / precision if pull > 0 and precision > 0 else 0.0
+            factor[:, d] = column
+    return factor
+
+
+def laplace_precisions(
+    rng: Generator, factor: np.ndarray, rates: np.ndarray, greedy: bool
+) -> np.ndarray:
+    """Draw each entry's precision in the Laplace prior's mixture of normals."""
+    # Wald variates lose all their digits when the mean dwarfs the scale.
+    mean = 1 / np.maximum(np.abs(factor) * rates, 1e-9)
+    return rates**2 * (mean if greedy else rng.wald(mean, 1.0))

@@ -1,0 +1,44 @@
+"""The fixed numbers in the priors."""
+
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True)
+class Hyperpriors:
+    """The fixed numbers in a decomposition's priors, for data divided by `scale`.
+
+    The defaults are nearly flat in the logarithm of every size, and need no tuning.
+
+    Parameters
+    ----------
+    scale : float, optional
+        The data's typical size in their own units. By default, their root mean square.
+    relevance_shape, relevance_rate : float, optional
+        Gamma prior of each component's precision (normal factors) or rate (Laplace factors).
+        The default rate lets a surplus component shrink to 1e-8 of `scale`.
+    noise_shape, noise_rate : float, optional
+        Gamma prior of the noise precision. The default rate is 1e-12 times the number of
+        observed cells: it holds the noise above 1e-6 of `scale`, where rounding takes over.
+    level_shape : float
+        Shape and rate of the Gamma prior of each trial's (or voxel's) relative noise precision.
+    covariance_dof : float
+        Degrees of freedom, beyond its size, of the Wishart prior of the channels' precision.
+    smoothness_median, smoothness_spread : float
+        Log-normal prior of each time course's correlation length, in samples.
+    """
+
+    scale: float | None = None
+    relevance_shape: float = 0.1
+    relevance_rate: float | None = None
+    noise_shape: float = 0.1
+    noise_rate: float | None = None
+    level_shape: float = 2.0
+    covariance_dof: float = 4.0
+    smoothness_median: float = 4.0
+    smoothness_spread: float = 1.25
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and not 0 < value < float("inf"):
+                raise ValueError(f"`{field.name}` must be positive and finite, not {value!r}.")

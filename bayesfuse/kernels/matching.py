@@ -1,0 +1,134 @@
+"""Undo the arbitrary order, signs and rotation of the components in each draw.
+
+Factors here have the shape (draw, size, component).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from bayesfuse.kernels.products import hadamard
+
+_REFINEMENTS = 2
+# Draws used to settle the reference, before all are matched to it.
+_PILOT_DRAWS = 200
+
+
+class Symmetries(NamedTuple):
+    """The arbitrary choices that may be undone in a draw."""
+
+    order: bool = True
+    signs: bool = True
+    rotation: bool = True
+
+
+class Relabelling(NamedTuple):
+    """For each draw, the old component in each new place; for each factor, the signs after that."""
+
+    order: np.ndarray
+    signs: list[np.ndarray]
+
+
+def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the factor with columns of unit norm, and the norms."""
+    norms = np.sqrt(np.einsum("...id,...id->...d", factor, factor))
+    return factor / np.maximum(norms, 1e-300)[..., None, :], norms
+
+
+def reorder(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Apply each draw's order to the last axis of an array whose first axis is the draw."""
+    return np.stack([draw[..., places] for draw, places in zip(values, order, strict=True)])
+
+
+def _match(
+    profiles: Sequence[np.ndarray],
+    weights: np.ndarray,
+    reference: Sequence[np.ndarray],
+    reference_weights: np.ndarray,
+    carrier: int | None,
+    signed: Sequence[int],
+    permute: bool,
+) -> Relabelling:
+    cosines = [target.T @ profile for target, profile in zip(reference, profiles, strict=True)]
+    draws, count = weights.shape
+    order = np.tile(np.arange(count), (draws, 1))
+    if permute:
+        agreement = hadamard(cosines) * reference_weights[:, None] * weights[:, None, :]
+        order = np.array([linear_sum_assignment(a, maximize=True)[1] for a in agreement])
+    matched = np.array([np.take_along_axis(c, order[..., None], 2)[..., 0] for c in cosines])
+    signs = np.ones_like(matched)
+    if carrier is not None:
+        signs[signed] = np.where(matched[signed] < 0, -1.0, 1.0)
+        # Flips must cancel, so an odd one is undone in the dim that resembles its target least.
+        weakest = np.array(signed)[np.abs(matched[signed]).argmin(axis=0)]
+        signs[weakest, *np.indices((draws, count))] *= signs.prod(axis=0)
+    return Relabelling(order, list(signs))
+
+
+def align(
+    profiles: Sequence[np.ndarray],
+    strengths: np.ndarray,
+    weights: np.ndarray,
+    signed: Sequence[int],
+    permute: bool,
+) -> Relabelling:
+    """Match every draw to a common reference, strongest component first.
+
+    Parameters
+    ----------
+    profiles
+        Unit-norm factors.
+    strengths
+        Shape (draw, component). They sort the result.
+    weights
+        Shape (draw, component): how much each component counts in the matching.
+    signed
+        Positions of the factors whose sign is free. All but the first end up skewed to the
+        positive side, and the first takes the sign that is left.
+    permute
+        Whether the components may be reordered.
+    """
+    carrier = signed[0] if len(signed) > 1 else None
+    pilot = np.unique(np.linspace(0, len(weights) - 1, _PILOT_DRAWS).astype(int))
+    few = [profile[pilot] for profile in profiles]
+    reference, reference_weights = [profile[-1] for profile in few], weights[-1]
+    for _ in range(_REFINEMENTS):
+        order, signs = _match(
+            few, weights[pilot], reference, reference_weights, carrier, signed, permute
+        )
+        reference = [
+            (reorder(profile, order) * sign[:, None]).mean(axis=0)
+            for profile, sign in zip(few, signs, strict=True)
+        ]
+        reference_weights = reorder(weights[pilot], order).mean(axis=0)
+    if carrier is not None:
+        for position in signed[1:]:
+            flip = np.where(np.sum(reference[position] ** 3, axis=0) < 0, -1.0, 1.0)
+            reference[position] = reference[position] * flip
+            reference[carrier] = reference[carrier] * flip
+    order, signs = _match(profiles, weights, reference, reference_weights, carrier, signed, permute)
+    if not permute:
+        return Relabelling(order, signs)
+    ranking = np.argsort(-np.take_along_axis(strengths, order, 1).mean(axis=0), kind="stable")
+    return Relabelling(order[:, ranking], [sign[:, ranking] for sign in signs])
+
+
+def principal_axes(
+    left: np.ndarray, right: np.ndarray, amplitudes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rewrite each draw of a matrix decomposition as the singular vectors of its product.
+
+    Columns come back with a mean square of one. Components beyond the matrix's smaller size
+    keep their columns, at amplitude zero.
+    """
+    (left_basis, left_core), (right_basis, right_core) = np.linalg.qr(left), np.linalg.qr(right)
+    core = (left_core * amplitudes[:, None, :]) @ right_core.swapaxes(1, 2)
+    left_rotation, singular_values, right_rotation = np.linalg.svd(core, full_matrices=False)
+    rank, rows, columns = singular_values.shape[1], left.shape[1], right.shape[1]
+    left, right, amplitudes = left.copy(), right.copy(), np.zeros_like(amplitudes)
+    left[..., :rank] = np.sqrt(rows) * left_basis @ left_rotation
+    right[..., :rank] = np.sqrt(columns) * right_basis @ right_rotation.swapaxes(1, 2)
+    amplitudes[:, :rank] = singular_values / np.sqrt(rows * columns)
+    return left, right, amplitudes

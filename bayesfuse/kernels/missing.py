@@ -1,0 +1,158 @@
+"""Missing cells: left out under independent noise, and imputed under correlated noise."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+from scipy import sparse
+
+from bayesfuse.kernels import banded
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis
+from bayesfuse.kernels.products import Contraction, hadamard, khatri_rao, unfold
+
+# Below this share of missing cells, a sparse product over them beats a dense one over all.
+_SPARSE_SHARE = 0.08
+
+
+class Blocks(NamedTuple):
+    """The missing cells as rectangles: channels of one slab that lack the same samples."""
+
+    slabs: np.ndarray
+    channel_starts: np.ndarray
+    channels: np.ndarray
+    sample_starts: np.ndarray
+    samples: np.ndarray
+
+
+class Gaps(NamedTuple):
+    """The missing cells inside slices that are present."""
+
+    missing: np.ndarray
+    matrix: Any
+    blocks: Blocks | None
+
+
+def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
+    """Index the missing cells in the way that this noise needs; None if there are none."""
+    if not missing.any():
+        return None
+    if missing.mean() < _SPARSE_SHARE:
+        matrix = sparse.csr_array(unfold(missing)).astype(float)
+    else:
+        matrix = unfold(~missing).astype(float)
+    blocks = _find_blocks(missing.reshape(_slab_shape(noise))) if noise.correlated else None
+    return Gaps(missing, matrix, blocks)
+
+
+class ObservedSums:
+    """Like `Contraction`, for the tensor that is one at observed cells and zero elsewhere."""
+
+    def __init__(self, gaps: Gaps) -> None:
+        self._lists_missing = sparse.issparse(gaps.matrix)
+        self._contraction = Contraction(gaps.matrix, gaps.missing.shape)
+
+    def keep(self, axis: int, factors: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the (size of `axis`, columns) sums over the observed cells of each slice."""
+        sums = self._contraction.keep(axis, factors)
+        if self._lists_missing:
+            return hadamard([factor.sum(axis=0) for factor in factors], [axis]) - sums
+        return sums
+
+
+def _slab_shape(noise: Noise) -> tuple[int, int, int]:
+    sizes = {type(axis): len(axis.present) for axis in noise.axes}
+    return -1, sizes.get(CovarianceAxis, 1), sizes.get(AutoregressiveAxis, 1)
+
+
+def _find_blocks(missing: np.ndarray) -> Blocks:
+    groups: dict[tuple[int, bytes], list[int]] = {}
+    for slab, channel in zip(*np.nonzero(missing.any(axis=2)), strict=True):
+        groups.setdefault((slab, missing[slab, channel].tobytes()), []).append(channel)
+    channels = list(groups.values())
+    samples = [np.flatnonzero(np.frombuffer(pattern, bool)) for _, pattern in groups]
+    return Blocks(
+        np.array([slab for slab, _ in groups]),
+        np.cumsum([0, *map(len, channels)]),
+        np.concatenate(channels),
+        np.cumsum([0, *map(len, samples)]),
+        np.concatenate(samples),
+    )
+
+
+@njit(cache=True)
+def _band_root(band: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return the Cholesky factor of the submatrix on increasing `indices`, which is banded too."""
+    width = min(band.shape[1], len(indices)) - 1
+    root = np.zeros((len(indices), width + 1))
+    for i in range(len(indices)):
+        for j in range(max(0, i - width), i + 1):
+            if indices[i] - indices[j] < band.shape[1]:
+                root[i, width - i + j] = banded.entry(band, indices[i], indices[j])
+    banded.factorize(root)
+    return root
+
+
+@njit(cache=True, fastmath=True)
+def _impute(
+    rng: Generator,
+    residual: np.ndarray,
+    blocks: Blocks,
+    slab_precisions: np.ndarray,
+    channel_band: np.ndarray,
+    sample_band: np.ndarray,
+) -> None:
+    reach, size = sample_band.shape[1] - 1, residual.shape[2]
+    mixed = np.empty(size)
+    for block, slab_index in enumerate(blocks.slabs):
+        slab = residual[slab_index]
+        channels = blocks.channels[blocks.channel_starts[block] : blocks.channel_starts[block + 1]]
+        samples = blocks.samples[blocks.sample_starts[block] : blocks.sample_starts[block + 1]]
+        # A Newton step lands on the conditional mean, so the block need not be zeroed first.
+        step = np.zeros((len(channels), len(samples)))
+        for i, channel in enumerate(channels):
+            mixed[:] = 0.0
+            for other in range(len(slab)):
+                weight, series = banded.entry(channel_band, channel, other), slab[other]
+                for t in range(size):
+                    mixed[t] += weight * series[t]
+            for j, sample in enumerate(samples):
+                for t in range(max(0, sample - reach), min(size, sample + reach + 1)):
+                    step[i, j] -= banded.entry(sample_band, sample, t) * mixed[t]
+        channel_root = _band_root(channel_band, channels)
+        sample_root = _band_root(sample_band, samples)
+        spread = 1 / np.sqrt(slab_precisions[slab_index])
+        if len(channels) > 1:
+            for j in range(len(samples)):
+                banded.solve_lower(channel_root, step[:, j])
+        else:
+            step /= channel_root[0, 0]
+        for i in range(len(channels)):
+            banded.solve_lower(sample_root, step[i])
+            for j in range(len(samples)):
+                step[i, j] += spread * rng.standard_normal()
+            banded.solve_upper(sample_root, step[i])
+        if len(channels) > 1:
+            for j in range(len(samples)):
+                banded.solve_upper(channel_root, step[:, j])
+        else:
+            step /= channel_root[0, 0]
+        for i, channel in enumerate(channels):
+            for j, sample in enumerate(samples):
+                slab[channel, sample] += step[i, j]
+
+
+def impute(rng: Generator, noise: Noise, blocks: Blocks, residual: np.ndarray) -> None:
+    """Redraw the residual's missing cells in place, each rectangle jointly given the rest."""
+    bands = {type(axis): axis.band for axis in noise.axes}
+    levels = khatri_rao([axis.band for axis in noise.axes if not axis.correlated], 1)
+    _impute(
+        rng,
+        residual.reshape(_slab_shape(noise)),
+        blocks,
+        noise.precision * levels[:, 0],
+        bands.get(CovarianceAxis, np.ones((1, 1))),
+        bands.get(AutoregressiveAxis, np.ones((1, 1))),
+    )

@@ -1,0 +1,219 @@
+"""The noise's structure along one dim. The whole covariance is their Kronecker product.
+
+A slice that is not `present` has no observed cell, and its noise has precision zero.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from bayesfuse.kernels import autoregression, banded
+
+
+def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+    """Shape a vector so that it broadcasts along one axis."""
+    return vector.reshape((-1,) + (1,) * (ndim - axis - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class WhiteAxis:
+    """Independent noise of one level."""
+
+    dim: str
+    present: np.ndarray
+
+    correlated = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The PyMC model's names for the parameters."""
+        return ()
+
+    def values(self) -> dict[str, np.ndarray]:
+        """Return the parameters under their `names`."""
+        return {}
+
+    def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
+        """Return this axis with the parameters that `values` holds."""
+        return self
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of directions in which the noise varies."""
+        return int(self.present.sum())
+
+    @cached_property
+    def band(self) -> np.ndarray:
+        """The precision matrix, as a band."""
+        return self.present[:, None].astype(float)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """The covariance matrix's diagonal."""
+        return np.ones(len(self.present))
+
+    def weigh(self, columns: np.ndarray) -> np.ndarray:
+        """Multiply columns by the precision matrix."""
+        return self.band * columns
+
+    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        """Multiply one axis of a tensor by a square root of the precision matrix."""
+        return tensor * along(np.sqrt(self.band), axis, tensor.ndim)
+
+    def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        """Give white noise this covariance along one axis."""
+        return tensor * along(np.sqrt(self.variances), axis, tensor.ndim)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceAxis(WhiteAxis):
+    """Independent noise, with a relative precision for each slice."""
+
+    precisions: np.ndarray
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (f"{self.dim}_noise_precision",)
+
+    def values(self) -> dict[str, np.ndarray]:
+        return {self.names[0]: self.precisions}
+
+    def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
+        return replace(self, precisions=np.array(values[self.names[0]]))
+
+    @cached_property
+    def band(self) -> np.ndarray:
+        return (self.present * self.precisions)[:, None]
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return 1 / self.precisions
+
+
+@dataclass(frozen=True, eq=False)
+class CovarianceAxis(WhiteAxis):
+    """A full covariance inside the subspace that the data occupy.
+
+    There the precision is ``root @ root.T``, in the coordinates of `basis`. In the directions
+    of `null_basis` the data are constant (after an average reference, say), so they tell
+    nothing about the noise; the mean precision holds the signal to them there.
+    """
+
+    basis: np.ndarray
+    null_basis: np.ndarray
+    root: np.ndarray
+
+    correlated = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (f"{self.dim}_noise_pivot", f"{self.dim}_noise_coupling")
+
+    def values(self) -> dict[str, np.ndarray]:
+        below = np.tri(self.rank, k=-1, dtype=bool)
+        return dict(zip(self.names, (np.diag(self.root) ** 2, self.root[below]), strict=True))
+
+    def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
+        pivots, couplings = (values[name] for name in self.names)
+        root = np.diag(np.sqrt(pivots))
+        root[np.tri(self.rank, k=-1, dtype=bool)] = couplings
+        return replace(self, root=root)
+
+    @cached_property
+    def rank(self) -> int:
+        return self.basis.shape[1]
+
+    @cached_property
+    def null_precision(self) -> float:
+        """The precision in the directions of `null_basis`."""
+        return float(np.sum(self.root**2) / self.rank)
+
+    @cached_property
+    def inverse_root(self) -> np.ndarray:
+        """The inverse of `root`."""
+        return dtrtri(self.root, lower=1)[0]
+
+    @cached_property
+    def whitener(self) -> np.ndarray:
+        """A square root of the precision: the occupied directions' rows, then the null ones'."""
+        null_rows = np.sqrt(self.null_precision) * self.null_basis.T
+        return np.vstack([(self.basis @ self.root).T, null_rows])
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """The dense precision matrix."""
+        return self.whitener.T @ self.whitener
+
+    @cached_property
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """The precision's eigenvalues and eigenvectors."""
+        eigenvalues, eigenvectors = np.linalg.eigh(self.precision)
+        return np.maximum(eigenvalues, 0), eigenvectors
+
+    @cached_property
+    def band(self) -> np.ndarray:
+        return banded.from_dense(self.precision)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.sum((self.basis @ self.inverse_root.T) ** 2, axis=1)
+
+    def weigh(self, columns: np.ndarray) -> np.ndarray:
+        return self.precision @ columns
+
+    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        return _transform(self.whitener, tensor, axis)
+
+    def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        return _transform(self.basis @ self.inverse_root.T @ self.basis.T, tensor, axis)
+
+
+@dataclass(frozen=True, eq=False)
+class AutoregressiveAxis(WhiteAxis):
+    """A stationary autoregression with unit innovations. Every slice counts as present."""
+
+    partials: np.ndarray
+
+    correlated = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (f"{self.dim}_noise_pacf",)
+
+    def values(self) -> dict[str, np.ndarray]:
+        return {self.names[0]: self.partials}
+
+    def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
+        return replace(self, partials=np.array(values[self.names[0]]))
+
+    @cached_property
+    def band(self) -> np.ndarray:
+        return autoregression.precision_band(self.partials, len(self.present))
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.full(len(self.present), 1 / np.prod(1 - self.partials**2))
+
+    def weigh(self, columns: np.ndarray) -> np.ndarray:
+        return banded.multiply_columns(self.band, np.ascontiguousarray(columns))
+
+    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        moved = np.ascontiguousarray(tensor.swapaxes(axis, -1))
+        series = autoregression.whiten(self.partials, moved.reshape(-1, moved.shape[-1]))
+        return series.reshape(moved.shape).swapaxes(axis, -1)
+
+    def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        moved = np.ascontiguousarray(tensor.swapaxes(axis, -1))
+        series = autoregression.colour(self.partials, moved.reshape(-1, moved.shape[-1]))
+        return series.reshape(moved.shape).swapaxes(axis, -1)
+
+
+def _transform(matrix: np.ndarray, tensor: np.ndarray, axis: int) -> np.ndarray:
+    if axis == tensor.ndim - 1:
+        return tensor @ matrix.T
+    flat = tensor.reshape(*tensor.shape[: axis + 1], -1)
+    return (matrix @ flat).reshape(*tensor.shape[:axis], len(matrix), *tensor.shape[axis + 1 :])

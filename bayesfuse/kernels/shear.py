@@ -1,0 +1,132 @@
+"""Moves that change two factors at once, along the ridges where Gibbs updates crawl.
+
+If components d and e look alike in all other dims, adding some of ``a[e]`` to ``a[d]`` is nearly
+undone by taking some of ``b[d]`` from ``b[e]``. The signal is linear in the size of that step, and
+the step is a translation, so its conditional is the posterior along the line.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+
+from bayesfuse.kernels import banded
+from bayesfuse.kernels.variates import slice_step
+
+# Components less alike than this in the other dims mix well without help.
+_LEAST_COSINE = 0.6
+_SLICE_WIDTH_IN_SD = 10.0
+
+
+class Side(NamedTuple):
+    """One of the two factors: a row for each component, changed in place."""
+
+    profiles: np.ndarray
+    gram: np.ndarray
+    prior_bands: np.ndarray
+    nonnegative: bool
+
+
+@njit(cache=True)
+def similar_pairs(gram: np.ndarray) -> np.ndarray:
+    """Mark the pairs of components that a Gram matrix shows to be alike."""
+    similar = np.zeros(gram.shape, dtype=np.bool_)
+    for d in range(len(gram)):
+        for e in range(len(gram)):
+            similar[d, e] = d != e and gram[d, e] ** 2 > _LEAST_COSINE**2 * gram[d, d] * gram[e, e]
+    return similar
+
+
+@njit(cache=True)
+def _log_prior(side: Side, laplace: bool, target: int, source: int, step: float) -> float:
+    """Return the part of the log prior that is not Gaussian."""
+    total = 0.0
+    if laplace or side.nonnegative:
+        for i in range(side.profiles.shape[1]):
+            value = side.profiles[target, i] + step * side.profiles[source, i]
+            if side.nonnegative and value < 0:
+                return -np.inf
+            total -= laplace * abs(value)
+    return total
+
+
+@njit(cache=True)
+def _log_density(
+    step: float, arguments: tuple[float, float, Side, Side, bool, int, int, float]
+) -> float:
+    linear, curvature, first, second, laplace, d, e, ratio = arguments
+    density = step * (linear - curvature * step / 2) + _log_prior(first, laplace, d, e, step)
+    return density + _log_prior(second, laplace, e, d, -ratio * step)
+
+
+@njit(cache=True)
+def _normal_prior(side: Side, target: int, source: int) -> tuple[float, float]:
+    band = side.prior_bands[min(target, len(side.prior_bands) - 1)]
+    weighted = banded.multiply(band, side.profiles[source])
+    linear = -banded.inner(weighted, side.profiles[target])
+    return linear, banded.inner(weighted, side.profiles[source])
+
+
+@njit(cache=True)
+def _add(side: Side, target: int, source: int, step: float) -> None:
+    for i in range(side.profiles.shape[1]):
+        side.profiles[target, i] += step * side.profiles[source, i]
+    for f in range(len(side.gram)):
+        side.gram[target, f] += step * side.gram[source, f]
+    for f in range(len(side.gram)):
+        side.gram[f, target] += step * side.gram[f, source]
+
+
+@njit(cache=True)
+def shear(
+    rng: Generator,
+    first: Side,
+    second: Side,
+    rest: np.ndarray,
+    core: np.ndarray,
+    precision: float,
+    laplace: bool,
+    greedy: bool,
+) -> None:
+    """Shear each ordered pair of similar components.
+
+    `rest` is the Gram matrix of the other dims with the amplitudes, and ``core[f, i, j]`` is the
+    data's product with ``rest``'s component f, `first`'s i and `second`'s j.
+    """
+    similar, count = similar_pairs(rest), len(rest)
+    for d in range(count):
+        for e in range(count):
+            if not similar[d, e]:
+                continue
+            ratio = rest[d, e] / rest[e, e]
+            linear = core[d, e, d] - ratio * core[e, e, d]
+            for f in range(count):
+                linear -= first.gram[e, f] * second.gram[d, f] * (rest[d, f] - ratio * rest[e, f])
+            linear *= precision
+            unlike = max(rest[d, d] - ratio * rest[d, e], 0.0)
+            curvature = precision * first.gram[e, e] * second.gram[d, d] * unlike
+            first_linear, first_curvature = _normal_prior(first, d, e)
+            second_linear, second_curvature = _normal_prior(second, e, d)
+            total = curvature + first_curvature + ratio * ratio * second_curvature
+            if not total > 0:
+                continue
+            if not laplace:
+                linear, curvature = linear + first_linear - ratio * second_linear, total
+            arguments = (linear, curvature, first, second, laplace, d, e, ratio)
+            if greedy:
+                step = linear / total
+                if not _log_density(step, arguments) > _log_density(0.0, arguments):
+                    continue
+            elif laplace or first.nonnegative or second.nonnegative:
+                width = _SLICE_WIDTH_IN_SD / np.sqrt(total)
+                step = slice_step(rng, _log_density, arguments, 0.0, width)
+            else:
+                step = (linear + np.sqrt(total) * rng.standard_normal()) / total
+            _add(first, d, e, step)
+            _add(second, e, d, -ratio * step)
+            for f in range(count):
+                for j in range(count):
+                    core[f, d, j] += step * core[f, e, j]
+                for i in range(count):
+                    core[f, i, e] -= ratio * step * core[f, i, d]

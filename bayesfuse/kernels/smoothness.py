@@ -1,0 +1,136 @@
+"""Time courses under a smoothness prior whose correlation length is learned.
+
+The prior is a critically damped autoregression of order two, with correlation
+``(1 + lag * tanh(1 / length)) * exp(-lag / length)``. Short lengths give white noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+
+from bayesfuse.kernels import autoregression, banded
+from bayesfuse.kernels.factor_draws import (
+    PASSES,
+    Likelihood,
+    column_linear,
+    column_root,
+    draw_columns,
+)
+from bayesfuse.kernels.variates import slice_step
+
+
+class SmoothPrior(NamedTuple):
+    """The log-normal prior of the length, and the Gamma prior of the course's precision."""
+
+    log_median: float
+    spread: float
+    shape: float
+    rate: float
+
+
+@njit(cache=True)
+def _process(length: float) -> tuple[np.ndarray, float]:
+    """Return the partial autocorrelations, and the innovations' precision at unit variance."""
+    pole = np.exp(-1 / length)
+    first, second = 2 * pole / (1 + pole * pole), -pole * pole
+    return np.array([first, second]), 1 / (np.tanh(1 / length) ** 2 * (1 - second * second))
+
+
+@njit(cache=True)
+def prior_band(length: float, size: int) -> np.ndarray:
+    """Return the banded precision of a time course of unit variance."""
+    partials, gain = _process(length)
+    return gain * autoregression.precision_band(partials, size)
+
+
+@njit(cache=True)
+def _log_prior(log_length: float, size: int, prior: SmoothPrior) -> float:
+    """Return the length's log prior plus the log normaliser of `prior_band`."""
+    partials, gain = _process(np.exp(log_length))
+    normaliser = size * np.log(gain) + autoregression.log_determinant(partials)
+    return (normaliser - ((log_length - prior.log_median) / prior.spread) ** 2) / 2
+
+
+@njit(cache=True)
+def roughness(length: float, course: np.ndarray) -> float:
+    """Return ``course @ prior_band @ course``."""
+    partials, gain = _process(length)
+    innovations = autoregression.whiten(partials, course.reshape(1, -1))[0]
+    return gain * banded.inner(innovations, innovations)
+
+
+@njit(cache=True)
+def length_log_density(log_length: float, arguments: tuple[np.ndarray, SmoothPrior]) -> float:
+    """Return the log conditional of a length given its course, the precision integrated out."""
+    course, prior = arguments
+    rate = prior.rate + roughness(np.exp(log_length), course) / 2
+    shape = prior.shape + len(course) / 2
+    return _log_prior(log_length, len(course), prior) - shape * np.log(rate)
+
+
+@njit(cache=True)
+def marginal(
+    likelihood: Likelihood,
+    d: int,
+    linear: np.ndarray,
+    length: float,
+    precision: float,
+    prior: SmoothPrior,
+) -> tuple[float, np.ndarray]:
+    """Return the log conditional of log length and log precision, the course integrated out.
+
+    The course's `column_root` comes with it.
+    """
+    size = len(linear)
+    root = column_root(likelihood, d, precision * prior_band(length, size))
+    solved = linear.copy()
+    banded.solve_lower(root, solved)
+    density = banded.inner(solved, solved) / 2 - np.log(root[:, -1]).sum()
+    density += (prior.shape + size / 2) * np.log(precision) - prior.rate * precision
+    return density + _log_prior(np.log(length), size, prior), root
+
+
+@njit(cache=True)
+def draw_smooth(
+    rng: Generator,
+    likelihood: Likelihood,
+    factor: np.ndarray,
+    lengths: np.ndarray,
+    precisions: np.ndarray,
+    prior: SmoothPrior,
+    learn: bool,
+    greedy: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Update the time courses and, if `learn`, their lengths and precisions.
+
+    Given its course a length can hardly move, since the fine detail that would tell lengths
+    apart was drawn from the prior. So it is updated with the course integrated out as well.
+    """
+    factor, lengths, precisions = factor.copy(), lengths.copy(), precisions.copy()
+    size, count = factor.shape
+    roots = np.empty((count, size, max(likelihood.band.shape[1], 3)))
+    for d in range(count):
+        if learn:
+            course = factor[:, d].copy()
+            lengths[d] = np.exp(
+                slice_step(rng, length_log_density, (course, prior), np.log(lengths[d]), 2.0)
+            )
+            rate = prior.rate + roughness(lengths[d], course) / 2
+            precisions[d] = rng.standard_gamma(prior.shape + size / 2) / rate
+        linear = column_linear(likelihood, factor, d)
+        density, root = marginal(likelihood, d, linear, lengths[d], precisions[d], prior)
+        if learn:
+            # The data fix the innovations' size best, and that stays put at a slope of three.
+            stretch = rng.standard_normal() * np.exp(rng.uniform(-2.0, 0.0))
+            length = lengths[d] * np.exp(stretch)
+            precision = precisions[d] * np.exp(-3 * rng.random() * stretch)
+            proposed, proposed_root = marginal(likelihood, d, linear, length, precision, prior)
+            if proposed - density > -rng.standard_exponential():
+                lengths[d], precisions[d], root = length, precision, proposed_root
+        roots[d] = root
+        draw_columns(rng, likelihood, factor, roots[d : d + 1], d, greedy)
+    for _ in range(PASSES - 1):
+        draw_columns(rng, likelihood, factor, roots, 0, greedy)
+    return factor, lengths, precisions

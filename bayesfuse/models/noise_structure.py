@@ -1,0 +1,150 @@
+"""Which structure the noise has along each dim of the data."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from scipy.linalg import null_space
+
+from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.missing import Gaps, find_gaps
+from bayesfuse.kernels.noise import Noise, NoisePrior
+from bayesfuse.kernels.noise_axes import (
+    AutoregressiveAxis,
+    CovarianceAxis,
+    VarianceAxis,
+    WhiteAxis,
+    along,
+)
+
+# In the order that the kernel wants its axes.
+KINDS = ("white", "variance", "covariance", "autoregressive")
+
+# Each draw stores half a covariance matrix: 0.8 GB for a default run at this size.
+MOST_COVARIANCE_CHANNELS = 320
+SHORTEST_SERIES = 4
+# With fewer repeats, a covariance describes a component as well as the component does.
+_FEWEST_REPEATS = 3
+# Below this share of observed neighbours, imputation mixes too slowly to learn a correlation.
+_FEWEST_NEIGHBOURS = 0.25
+_LONGEST_MEMORY = 32
+# Single-precision rounding leaves about 1e-14 of the variance in an emptied direction.
+_NULL_VARIANCE = 1e-12
+_NOISE_FLOOR = 1e-12
+
+
+def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, str]:
+    """Return the kind of noise along each dim, from a builder's `noise` argument."""
+    kinds = dict.fromkeys(map(str, x.dims), "white")
+    if isinstance(noise, Mapping):
+        _check_request(x, noise)
+        return kinds | dict(noise)
+    if noise == "white":
+        return kinds
+    if noise != "auto":
+        raise ValueError(
+            f"`noise` must be 'auto', 'white' or a mapping from dims to kinds, not {noise!r}."
+        )
+    sizes = {str(dim): size for dim, size in x.sizes.items() if size > 1}
+    kinds |= {dim: "variance" for dim in ("channel", "voxel", "trial") if dim in sizes}
+    observed = x.notnull()
+    repeated = len(sizes) > 2 or "trial" in sizes
+    if sizes.get("time", 0) >= SHORTEST_SERIES and repeated and _has_neighbours(observed, "time"):
+        kinds["time"] = "autoregressive"
+    repeats = math.prod(sorted(size for dim, size in sizes.items() if dim != "channel")[:-1])
+    if (
+        1 < sizes.get("channel", 0) <= MOST_COVARIANCE_CHANNELS
+        and repeats >= _FEWEST_REPEATS
+        and _has_neighbours(observed, "channel")
+    ):
+        kinds["channel"] = "covariance"
+    return kinds
+
+
+def _has_neighbours(observed: xr.DataArray, dim: str) -> bool:
+    cells = np.moveaxis(observed.values, observed.get_axis_num(dim), 0)
+    if cells.all():
+        return True
+    cells = cells[cells.reshape(len(cells), -1).any(axis=1)]
+    return (cells[1:] & cells[:-1]).sum() > _FEWEST_NEIGHBOURS * cells[1:].sum()
+
+
+def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
+    for dim, kind in request.items():
+        if dim not in x.dims:
+            raise ValueError(f"`noise` names the unknown dim {dim!r}. Choose from {x.dims}.")
+        if kind not in KINDS:
+            raise ValueError(f"`noise` gives {dim!r} the kind {kind!r}. Choose from {KINDS}.")
+        if kind in KINDS[2:] and list(request.values()).count(kind) > 1:
+            raise ValueError(f"`noise` may give the kind {kind!r} to one dim only.")
+        if kind == "autoregressive" and x.sizes[dim] < SHORTEST_SERIES:
+            raise ValueError(f"`noise`: an autoregression needs {SHORTEST_SERIES} samples.")
+        if kind == "covariance" and x.sizes[dim] > MOST_COVARIANCE_CHANNELS:
+            raise ValueError(
+                f"`noise`: a covariance spans at most {MOST_COVARIANCE_CHANNELS} slices, and "
+                f"{dim!r} has {x.sizes[dim]}. Use 'variance'."
+            )
+
+
+def _occupied_basis(x: xr.DataArray, dim: str, present: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the directions along `dim` in which the data vary."""
+    identity = np.eye(len(present))[:, present]
+    rows = x.transpose(dim, ...).values.reshape(len(present), -1)[present]
+    rows = rows / np.nanmax(np.abs(rows))
+    varies = np.nanmax(rows, axis=1) > np.nanmin(rows, axis=1)
+    if varies.any():
+        identity, rows = identity[:, varies], rows[varies]
+    complete = rows[:, ~np.isnan(rows).any(axis=0)]
+    if complete.shape[1] < 2 * len(rows):
+        return identity
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(complete)))
+    occupied = variances > _NULL_VARIANCE * variances[-1]
+    return identity if occupied.all() or not occupied.any() else identity @ directions[:, occupied]
+
+
+def unit_noise(
+    x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | None = None
+) -> Noise:
+    """Return white noise of this structure, with its axes in the kernel's order."""
+    observed = x.notnull()
+    axes: list[WhiteAxis] = []
+    for dim in sorted(kinds, key=lambda d: (max(1, KINDS.index(kinds[d])), x.sizes[d], d)):
+        present = observed.any([other for other in x.dims if other != dim]).values
+        size = len(present)
+        if kinds[dim] == "white":
+            axes.append(WhiteAxis(dim, present))
+        elif kinds[dim] == "variance":
+            axes.append(VarianceAxis(dim, present, np.ones(size)))
+        elif kinds[dim] == "covariance":
+            basis = _occupied_basis(x, dim, present) if basis is None else basis
+            null_basis = np.eye(size)[:, present] @ null_space(basis[present].T)
+            axes.append(CovarianceAxis(dim, present, basis, null_basis, np.eye(basis.shape[1])))
+        else:
+            order = int(np.clip(size // 8, 2, _LONGEST_MEMORY))
+            axes.append(AutoregressiveAxis(dim, np.ones(size, bool), np.zeros(order)))
+    return Noise(1.0, tuple(axes))
+
+
+def gaps_and_prior(
+    x: xr.DataArray, noise: Noise, hyperpriors: Hyperpriors
+) -> tuple[Gaps | None, NoisePrior]:
+    """Index the missing cells, and count what each of the noise's parameters rests on."""
+    missing = np.ascontiguousarray(x.transpose(*(axis.dim for axis in noise.axes)).isnull())
+    modelled = np.ones(missing.shape, bool)
+    for position, axis in enumerate(noise.axes):
+        modelled &= along(axis.present, position, x.ndim)
+    counted = modelled if noise.correlated else ~missing
+    occupied = math.prod(axis.rank / axis.present.sum() for axis in noise.axes)
+    counts = tuple(
+        occupied * counted.sum(axis=tuple(set(range(x.ndim)) - {position}))
+        for position in range(x.ndim)
+    )
+    prior = NoisePrior(
+        float(hyperpriors.noise_shape),
+        float(hyperpriors.noise_rate or _NOISE_FLOOR * counts[0].sum()),
+        float(hyperpriors.level_shape),
+        float(hyperpriors.covariance_dof),
+        counts,
+    )
+    return find_gaps(missing & modelled, noise), prior

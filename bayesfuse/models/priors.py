@@ -1,0 +1,130 @@
+"""The priors of factors and their relevances, as PyMC variables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import GammaRV
+
+from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
+from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.smoothness import SmoothPrior
+from bayesfuse.models.noise_structure import SHORTEST_SERIES
+
+_SMALLEST_AMPLITUDE = 1e-8
+
+
+class _VagueGammaRV(GammaRV):
+    pass
+
+
+class VagueGamma(pm.Gamma):
+    """A Gamma distribution that starts samplers at one, since its mean is absurdly large."""
+
+    rv_op = _VagueGammaRV()
+
+    def support_point(rv: TensorVariable, *_: Any) -> TensorVariable:
+        return pt.ones_like(rv)
+
+
+def choose_priors(
+    x: xr.DataArray,
+    dims: Sequence[str],
+    prior: str,
+    nonnegative: bool | str | Sequence[str],
+    smooth: bool,
+    hyperpriors: Hyperpriors,
+) -> tuple[tuple[FactorPrior, ...], RelevancePrior]:
+    """Check a builder's arguments, and return the priors of the factors of `dims`."""
+    if prior not in ("normal", "laplace"):
+        raise ValueError(f"`prior` must be 'normal' or 'laplace', not {prior!r}.")
+    if isinstance(nonnegative, bool):
+        nonnegative = dims if nonnegative else ()
+    elif isinstance(nonnegative, str):
+        nonnegative = (nonnegative,)
+    if unknown := [dim for dim in nonnegative if dim not in dims]:
+        raise ValueError(f"`nonnegative` names the unknown dims {unknown}. Choose from {x.dims}.")
+    laplace = prior == "laplace"
+    rate = hyperpriors.relevance_rate or _SMALLEST_AMPLITUDE ** (1 if laplace else 2)
+    relevance = RelevancePrior(float(hyperpriors.relevance_shape), float(rate), laplace)
+    smooth_prior = None
+    if smooth and not laplace and x.sizes.get("time", 0) >= SHORTEST_SERIES:
+        smooth_prior = SmoothPrior(
+            math.log(hyperpriors.smoothness_median),
+            float(hyperpriors.smoothness_spread),
+            relevance.shape,
+            relevance.rate,
+        )
+    priors = []
+    for dim in dims:
+        bounded = dim in nonnegative
+        is_smooth = dim == "time" and not bounded
+        priors.append(FactorPrior(dim, bounded, smooth_prior if is_smooth else None))
+    return tuple(priors), relevance
+
+
+def amplitudes(prior: RelevancePrior) -> TensorVariable:
+    """Add each component's relevance to the model, and return the amplitudes."""
+    relevance = VagueGamma(prior.name, alpha=prior.shape, beta=prior.rate, dims="component")
+    return relevance ** (-1 / prior.power)
+
+
+def weights(prior: FactorPrior, laplace: bool, shape: tuple[int, int]) -> TensorVariable:
+    """Add one dim's factor, on a unit scale, to the model."""
+    dims = (prior.dim, "component")
+    if prior.smooth is not None:
+        lengths = pm.LogNormal(
+            prior.length_name, prior.smooth.log_median, prior.smooth.spread, dims="component"
+        )
+        return pm.CustomDist(
+            prior.name,
+            pt.zeros(shape),
+            lengths,
+            dist=_smooth_dist,
+            logp=_smooth_logp,
+            support_point=_smooth_support_point,
+            signature="(t,d),(d)->(t,d)",
+            class_name="SmoothNormal",
+            dims=dims,
+        )
+    if prior.nonnegative:
+        return (pm.Exponential if laplace else pm.HalfNormal)(prior.name, 1.0, dims=dims)
+    return (pm.Laplace if laplace else pm.Normal)(prior.name, 0.0, 1.0, dims=dims)
+
+
+def _smooth_innovations(
+    courses: TensorVariable, lengths: TensorVariable
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return the innovations along the first axis, and the log Jacobian of that map."""
+    pole, second_sd = pt.exp(-1 / lengths), pt.tanh(1 / lengths)
+    later_sd = second_sd * pt.sqrt(1 - pole**4)
+    second = (courses[1:2] - courses[:1] / pt.cosh(1 / lengths)) / second_sd
+    later = (courses[2:] - 2 * pole * courses[1:-1] + pole**2 * courses[:-2]) / later_sd
+    log_jacobian = -pt.sum(pt.log(second_sd) + (courses.shape[0] - 2) * pt.log(later_sd))
+    return pt.concatenate([courses[:1] * pt.ones_like(pole), second, later]), log_jacobian
+
+
+def _smooth_logp(
+    courses: TensorVariable, mean: TensorVariable, lengths: TensorVariable
+) -> TensorVariable:
+    innovations, log_jacobian = _smooth_innovations(courses - mean, lengths)
+    return pm.logp(pm.Normal.dist(), innovations).sum() + log_jacobian
+
+
+def _smooth_dist(mean: TensorVariable, lengths: TensorVariable, size: Any) -> TensorVariable:
+    whiteners, _ = _smooth_innovations(pt.eye(mean.shape[0])[:, :, None], lengths)
+    innovations = pm.Normal.dist(shape=mean.T.shape)
+    courses = pt.linalg.solve_triangular(
+        whiteners.transpose(2, 0, 1), innovations, lower=True, b_ndim=1
+    )
+    return mean + courses.T
+
+
+def _smooth_support_point(
+    rv: TensorVariable, size: Any, mean: TensorVariable, lengths: TensorVariable
+) -> TensorVariable:
+    return mean

@@ -1,0 +1,89 @@
+"""What each kind of decomposition supplies, and what a built model remembers about itself."""
+
+import importlib
+from collections.abc import Callable, Mapping, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.random import Generator
+
+from bayesfuse.kernels.matching import Symmetries
+from bayesfuse.models.fingerprint import Term, fingerprint
+
+Values = dict[str, np.ndarray]
+
+
+class Kernel(NamedTuple):
+    """A model's sampler. Values are keyed by the PyMC model's names for its free variables."""
+
+    warm_start: Callable[[Generator, Any], Any]
+    point_estimate: Callable[[Generator, Any], Any]
+    # Runs every routine once, so that it is compiled, and returns values of the right shapes.
+    rehearse: Callable[[Any], Values]
+    sweep: Callable[[Generator, Any, Any], Any]
+    to_values: Callable[[Any, Any], Values]
+    from_values: Callable[[Any, Mapping[str, np.ndarray]], Any]
+    # The problem in which the named variables, and all that only move with them, stay fixed.
+    freeze: Callable[[Any, Set[str]], Any]
+    # Groups of numbers (rows) whose autocorrelation shows how fast a chain mixes.
+    monitor: Callable[[Any, Any], np.ndarray]
+
+
+class Decomposition(NamedTuple):
+    """One kind of model. `name` is its module in this package, and is stored in a saved fit."""
+
+    name: str
+    title: str
+    kernel: Kernel
+    # (problem, draws, names of the variables whose last dim is `component`, symmetries) -> draws
+    relabel: Callable[[Any, Values, Set[str], Symmetries], Values]
+    # (problem) -> the sets of variables whose signs can be flipped together in one component
+    sign_flips: Callable[[Any], list[tuple[str, ...]]]
+    # (problem, draws) -> detectability, signal_share and sparsity, each (draw, component)
+    measure: Callable[[Any, Values], Values]
+    # (draws of the posterior's variables, the data's dims) -> the mean signal over those draws
+    predict: Callable[[Mapping[str, np.ndarray], tuple[str, ...]], np.ndarray]
+
+
+class Blueprint(NamedTuple):
+    """A model as it was built. It rides on the variables' tags, which copies of a model keep."""
+
+    decomposition: Decomposition
+    problem: Any
+    data: xr.DataArray
+    settings: dict[str, Any]
+    terms: dict[str, Term]
+    deterministics: tuple[str, ...]
+
+
+def attach_blueprint(
+    model: pm.Model,
+    decomposition: Decomposition,
+    problem: Any,
+    data: xr.DataArray,
+    settings: dict[str, Any],
+) -> None:
+    """Record what a finished model is, so that later edits can be told from it."""
+    named = tuple(variable.name for variable in model.deterministics)
+    blueprint = Blueprint(decomposition, problem, data, settings, fingerprint(model), named)
+    for variable in model.basic_RVs:
+        variable.tag.blueprint = blueprint
+
+
+def blueprint_of(model: pm.Model) -> Blueprint:
+    """Return the blueprint of a model that a builder made, however it was edited since."""
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise TypeError(
+            f"`model` is a {type(model).__name__}. Build one first, as in bf.models.cp(data)."
+        )
+    for variable in model.basic_RVs:
+        if hasattr(variable.tag, "blueprint"):
+            return variable.tag.blueprint
+    raise ValueError("`model` did not come from bf.models. Sample other models with pm.sample.")
+
+
+def decomposition_named(name: str) -> Decomposition:
+    """Return the record that a saved fit names."""
+    return importlib.import_module(f"bayesfuse.models.{name}").DECOMPOSITION

@@ -1,0 +1,1 @@
+"""What a fit says: its order, summaries, reconstruction and diagnostics."""

@@ -1,0 +1,143 @@
+"""Whether the chains found the same components, and explored them well."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfuse.sampling.fit import Fit
+
+# Tucker congruence at which two profiles are usually called equal.
+SAME_COMPONENT = 0.95
+HIGH_RHAT = 1.05
+# Diagnostics look at no more than this many evenly spaced entries of each factor.
+_CHECKED_ENTRIES = 128
+_FEWEST_DRAWS = 4
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit should not be trusted as it stands."""
+
+
+def in_words(items: list[int], noun: str) -> str:
+    """Return, for example, "chain 2" or "chains 0, 1 and 3"."""
+    if len(items) == 1:
+        return f"{noun} {items[0]}"
+    return f"{noun}s {', '.join(map(str, items[:-1]))} and {items[-1]}"
+
+
+def component_entries(fit: Fit, component: int) -> np.ndarray:
+    """Return a component's strength and factor entries as (entry, chain, draw)."""
+    parts = [fit.posterior["strength"].sel(component=component).values[..., None]]
+    for dim in fit.dims:
+        profile = fit.factor(dim).sel(component=component).values
+        parts.append(profile[..., :: -(-profile.shape[-1] // _CHECKED_ENTRIES)])
+    entries = np.concatenate(parts, axis=-1).transpose(2, 0, 1)
+    # Entries that do not vary, as along a dim of size one, have no diagnostics.
+    return entries[np.ptp(entries, axis=(1, 2)) > 1e-12 * np.abs(entries[:, 0, 0])]
+
+
+def worst_rhat(entries: np.ndarray, method: str = "rank") -> float:
+    """Return the largest R-hat of (entry, chain, draw); one chain is judged by its halves."""
+    if entries.shape[1] == 1:
+        entries = entries[:, 0, entries.shape[2] % 2 :].reshape(len(entries), 2, -1)
+    if entries.shape[2] < _FEWEST_DRAWS or not len(entries):
+        return np.nan
+    return float(az.rhat(entries, method=method, chain_axis=1, draw_axis=2).max())
+
+
+def _congruence(fit: Fit, component: int) -> np.ndarray:
+    """Return the product over dims of the cosines between each two chains' mean profiles."""
+    congruence = np.ones((fit.posterior.sizes["chain"],) * 2)
+    for dim in fit.dims:
+        means = fit.factor(dim).sel(component=component).values.mean(axis=1)
+        means = means / (np.linalg.norm(means, axis=1, keepdims=True) + 1e-300)
+        congruence *= means @ means.T
+    return congruence
+
+
+def _agreement(fit: Fit) -> pd.DataFrame:
+    activity = fit.active().mean("draw")
+    chains = activity["chain"].values
+    rows = {}
+    for component in activity["component"].values.tolist():
+        probabilities = activity.sel(component=component).values
+        found = probabilities >= 0.5
+        if not found.any():
+            continue
+        congruence = _congruence(fit, component)
+        alike = (congruence >= SAME_COMPONENT) & found & found[:, None]
+        leader = int(alike.sum(axis=1).argmax())
+        # A borderline component falls on either side of one half by chance.
+        absent = ~found & (probabilities < probabilities[leader] - 0.5)
+        different = found & ~alike[leader]
+        rhat = worst_rhat(component_entries(fit, component), "split")
+        faults = []
+        if absent.any():
+            faults.append(f"{in_words(chains[absent].tolist(), 'chain')} did not find it")
+        if different.any():
+            faults.append(
+                f"{in_words(chains[different].tolist(), 'chain')} found a different one "
+                f"(congruence {congruence[leader, different].min():.2f})"
+            )
+        if faults:
+            finders = in_words(chains[alike[leader]].tolist(), "chain")
+            verdict = f"{finders.capitalize()} found it, but {', and '.join(faults)}."
+        elif rhat > HIGH_RHAT:
+            verdict = f"The chains found it alike, but differ in its details (R-hat {rhat:.2f})."
+        else:
+            verdict = "The chains agree." if len(chains) > 1 else "Only one chain was run."
+        rows[component] = {
+            "chains_active": int(found.sum()),
+            "congruence": float(congruence[np.ix_(found, found)].min()),
+            "same": not faults,
+            "agree": not faults and not rhat > HIGH_RHAT,
+            "verdict": verdict,
+        }
+    columns = ["chains_active", "congruence", "same", "agree", "verdict"]
+    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="component"), columns)
+    return table.astype({"same": bool, "agree": bool})
+
+
+def chain_agreement(idata: xr.DataTree) -> pd.DataFrame:
+    """Compare the chains' versions of each component that any chain holds active.
+
+    Two chains found the same component if the product, over dims, of the cosines between their
+    mean profiles (the congruence) is at least 0.95. They agree if, further, split R-hat of its
+    strength and profiles is at most 1.05.
+
+    Chains that found different components sit in different modes, and their mixture is not a
+    posterior probability: trust the components on which they agree, and try another cap or a
+    constraint. If they only differ in details, more draws may be enough.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+
+    Returns
+    -------
+    pandas.DataFrame
+        For each component: `chains_active`, the least `congruence` between those chains,
+        whether they found the `same` one, whether they `agree`, and the `verdict` in words.
+    """
+    return _agreement(Fit(idata))
+
+
+def concerns(fit: Fit) -> list[str]:
+    """Return, in plain words, each reason not to trust the fit as it stands."""
+    agreement = _agreement(fit)
+    found = [f"Component {k}: {text}" for k, text in agreement.verdict[~agreement.agree].items()]
+    cap = fit.posterior.sizes["component"]
+    if (fit.posterior["order"] == cap).mean() >= 0.5:
+        found.append(
+            f"The order has reached the cap of {cap}, so the data may hold more components. "
+            "Raise `max_components` to find out."
+        )
+    stats = fit.idata.children.get("sample_stats")
+    if stats is not None and "diverging" in stats and stats["diverging"].any():
+        found.append(
+            f"NUTS diverged in {int(stats['diverging'].sum())} draws of the edited model. "
+            "Raise `target_accept`."
+        )
+    return found

@@ -1,0 +1,121 @@
+"""The layout of a fit: how it is labelled for saving, and how it is read back."""
+
+import json
+from collections.abc import Hashable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfuse.kernels.activity import is_active
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_axes import CovarianceAxis
+from bayesfuse.models.likelihood import OBSERVED
+from bayesfuse.models.noise_structure import unit_noise
+from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named
+
+FORMAT_VERSION = 1
+SAMPLE_DIMS = ("chain", "draw")
+
+_BASIS = "noise_basis"
+
+
+def _storable(coordinate: xr.DataArray) -> xr.Variable:
+    values = np.asarray(coordinate.values)
+    if values.dtype.kind not in "biufmMU":
+        values = np.array(["" if pd.isna(v) is True else str(v) for v in values.ravel()])
+    return xr.Variable(coordinate.dims, values.reshape(coordinate.shape), _text(coordinate.attrs))
+
+
+def _text(attrs: Mapping[Any, Any]) -> dict[str, str]:
+    return {str(key): value for key, value in attrs.items() if isinstance(value, str)}
+
+
+def storable_coords(data: xr.DataArray, taken: set[Hashable]) -> dict[Hashable, xr.Variable]:
+    """Return the data's coordinates in forms that netCDF holds, renamed if a name is `taken`."""
+    coords = {}
+    for name, coordinate in data.coords.items():
+        if name not in data.dims:
+            name = str(name).replace("/", "_")
+            while name in taken or name in coords:
+                name = f"{(coordinate.dims or ('data',))[0]}_{name}"
+        coords[name] = _storable(coordinate)
+    return coords
+
+
+def data_groups(blueprint: Blueprint, taken: set[Hashable]) -> dict[str, xr.Dataset]:
+    """Return the groups that hold the data, and the constants needed to rebuild the noise."""
+    data = blueprint.data
+    coords = storable_coords(data, taken)
+    observed = xr.Dataset({OBSERVED: (data.dims, data.values, _text(data.attrs))}, coords)
+    constants = xr.Dataset({"data_scale": blueprint.problem.scale})
+    for axis in blueprint.problem.unit_noise.axes:
+        if isinstance(axis, CovarianceAxis):
+            constants[_BASIS] = ((axis.dim, f"{axis.dim}_direction"), axis.basis)
+    return {"observed_data": observed, "constant_data": constants}
+
+
+def stamp(blueprint: Blueprint, min_share: float, **notes: Any) -> dict[str, Any]:
+    """Return the attributes that name a fit's format, model and settings."""
+    return {
+        "bayesfuse_format": FORMAT_VERSION,
+        "bayesfuse_version": version("bayesfuse"),
+        "bayesfuse_model": blueprint.decomposition.name,
+        "bayesfuse_settings": json.dumps(blueprint.settings | {"min_share": min_share} | notes),
+    }
+
+
+class Fit:
+    """A checked view of what `bayesfuse.sample` returned, or of the same reloaded."""
+
+    def __init__(self, idata: xr.DataTree) -> None:
+        groups = idata.children if isinstance(idata, xr.DataTree) else {}
+        attrs = groups["posterior"].attrs if "posterior" in groups else {}
+        if "bayesfuse_format" not in attrs or "observed_data" not in groups:
+            raise TypeError(
+                f"Expected a fit from bf.sample, but got a {type(idata).__name__} that is not "
+                "one. Reload a saved fit with arviz.from_netcdf(path)."
+            )
+        if attrs["bayesfuse_format"] > FORMAT_VERSION:
+            raise ValueError(
+                f"The fit has format {attrs['bayesfuse_format']}, and this bayesfuse reads up to "
+                f"{FORMAT_VERSION}. Upgrade bayesfuse."
+            )
+        self.idata = idata
+        self.posterior = idata["posterior"].to_dataset().load()
+        self.data = idata["observed_data"].to_dataset()[OBSERVED].load()
+        self.dims = tuple(map(str, self.data.dims))
+        self.settings = json.loads(attrs["bayesfuse_settings"])
+        self.decomposition: Decomposition = decomposition_named(attrs["bayesfuse_model"])
+
+    def factor(self, dim: str) -> xr.DataArray:
+        """Return one dim's unit-norm profiles: (chain, draw, dim, component)."""
+        return self.posterior[f"{dim}_factor"]
+
+    def active(self, min_share: float | None = None) -> xr.DataArray:
+        """Return whether each component counts towards the order in each draw."""
+        share = self.settings["min_share"] if min_share is None else min_share
+        return is_active(self.posterior["detectability"], self.posterior["signal_share"], share)
+
+    def active_components(self) -> list[int]:
+        """Return the components that are active in at least half of the draws."""
+        probability = self.active().mean(SAMPLE_DIMS)
+        return probability["component"].values[probability.values >= 0.5].tolist()
+
+    def draws(self, most: int | None = None) -> dict[str, np.ndarray]:
+        """Return the variables with chain and draw as one axis, evenly thinned to `most`."""
+        count = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
+        step = -(-count // (most or count))
+        return {
+            str(name): variable.values.reshape(count, *variable.shape[2:])[::step]
+            for name, variable in self.posterior.data_vars.items()
+            if variable.dims[:2] == SAMPLE_DIMS
+        }
+
+    def noise_structure(self) -> Noise:
+        """Return white noise of the fit's structure; `with_values` gives it a draw's shape."""
+        constants = self.idata["constant_data"]
+        basis = constants[_BASIS].values if _BASIS in constants else None
+        return unit_noise(self.data, self.settings["noise"], basis)

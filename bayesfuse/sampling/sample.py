@@ -1,0 +1,180 @@
+"""Draw from a decomposition's posterior."""
+
+import numbers
+import warnings
+from typing import Any
+
+import joblib
+import numpy as np
+import pymc as pm
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from bayesfuse.kernels.activity import MIN_SHARE, is_active
+from bayesfuse.models.likelihood import OBSERVED
+from bayesfuse.models.record import Blueprint
+from bayesfuse.sampling import assemble
+from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
+from bayesfuse.sampling.edits import Edits, current_blueprint, make_reader
+from bayesfuse.sampling.fit import Fit, data_groups, stamp
+from bayesfuse.sampling.step import KernelStep
+from bayesfuse.sampling.trace import PointTrace, evaluate
+
+_PASSED_ON = ("callback", "mp_ctx", "nuts", "progressbar_theme", "quiet", "target_accept")
+
+
+def sample(
+    model: pm.Model,
+    draws: int = 500,
+    *,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+    sweeps: int | None = None,
+    min_share: float = MIN_SHARE,
+    compute_convergence_checks: bool = True,
+    **options: Any,
+) -> xr.DataTree:
+    """Sample a model from `bayesfuse.models`, and align its components across draws and chains.
+
+    Each chain searches for a mode from its own random start, and then runs the model's Gibbs
+    kernel. If the model was edited, the variables that the edits involve go to PyMC's own steps.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        What a builder returned, extended or changed if you like.
+    draws : int
+        Draws kept from each chain.
+    tune : int, optional
+        Draws discarded first: 250, or 1000 for an edited model.
+    chains : int
+        Independent chains. Fewer make it harder to notice a second mode.
+    cores : int, optional
+        Chains run at once; by default, one for each core. The result does not depend on it.
+    random_seed : int or numpy.random.Generator, optional
+    progressbar : bool
+    sweeps : int, optional
+        Gibbs sweeps for each draw. By default warm-up chooses, from 1 to 16.
+    min_share : float
+        The least share of the fitted signal's sum of squares that counts towards `order`.
+    compute_convergence_checks : bool
+        Whether to warn if chains disagree or mix poorly, or if the order reaches the cap.
+    **options
+        `callback`, `mp_ctx`, `nuts`, `progressbar_theme`, `quiet` and `target_accept` go to
+        `pymc.sample`.
+
+    Returns
+    -------
+    xarray.DataTree
+        The groups `posterior`, `sample_stats`, `observed_data` and `constant_data`.
+    """
+    _check_counts(draws=draws, chains=chains, cores=cores, sweeps=sweeps)
+    _check_counts(least=0, tune=tune)
+    is_active(0.0, 0.0, min_share)
+    if unknown := sorted(set(options) - set(_PASSED_ON)):
+        raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
+    blueprint = current_blueprint(model)
+    edits = Edits(model, blueprint)
+    rng = np.random.default_rng(random_seed)
+    stored = assemble.stored_variables(model, blueprint)
+    # BLAS pools fight across forked chains, and the number of threads would change the result.
+    with threadpool_limits(1):
+        plan = _plan(model, blueprint, edits, rng.spawn(chains), sweeps, stored)
+        if tune is not None:
+            plan["tune"] = tune
+        cores = min(cores or joblib.cpu_count(), chains)
+        raw = pm.sample(
+            draws,
+            chains=chains,
+            cores=cores,
+            blas_cores=cores,
+            random_seed=rng,
+            progressbar=progressbar,
+            model=model,
+            compute_convergence_checks=False,
+            idata_kwargs={"include_transformed": True},
+            **plan,
+            **{"quiet": not progressbar, **options},
+        )
+        idata = _to_fit(model, blueprint, edits, raw, stored, min_share)
+    if compute_convergence_checks and (found := concerns(Fit(idata))):
+        warnings.warn("\n".join(found), ConvergenceWarning, stacklevel=2)
+    return idata
+
+
+def _check_counts(least: int = 1, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, numbers.Integral) and count >= least):
+            raise ValueError(f"`{name}` must be a whole number of at least {least}, not {count!r}.")
+
+
+def _plan(
+    model: pm.Model,
+    blueprint: Blueprint,
+    edits: Edits,
+    generators: list[np.random.Generator],
+    sweeps: int | None,
+    stored: list[Any],
+) -> dict[str, Any]:
+    """Return the steps, starts and storage, as arguments of `pm.sample`."""
+    kernel, problem = blueprint.decomposition.kernel, blueprint.problem
+    own = [model.rvs_to_values[rv] for rv in model.free_RVs if rv.name not in problem.frozen]
+    plan: dict[str, Any] = {"tune": 250, "nuts_sampler": "pymc"}
+    read = None
+    if problem.frozen:
+        starts = edits.starts(generators)
+        free = {rv.name for rv in model.free_RVs}
+        plan["initvals"] = [{name: start[name] for name in start.keys() & free} for start in starts]
+        plan |= {"tune": 1000, "init": "adapt_diag"}
+        read = make_reader(model, starts[0]) if own else None
+        point = model.initial_point(0)
+    else:
+        point = None
+    if own:
+        plan["step"] = KernelStep(
+            own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model
+        )
+    values = [model.rvs_to_values[rv] for rv in stored]
+    if point is None:
+        # Doing this before the chains fork compiles or loads the kernel once for all of them.
+        example = kernel.rehearse(problem)
+        shapes = {v.name: np.shape(example[rv.name]) for v, rv in zip(values, stored, strict=True)}
+    else:
+        shapes = {value.name: point[value.name].shape for value in values}
+    return plan | {"trace": PointTrace(model, values, var_shapes=shapes)}
+
+
+def _to_fit(
+    model: pm.Model,
+    blueprint: Blueprint,
+    edits: Edits,
+    raw: xr.DataTree,
+    stored: list[Any],
+    min_share: float,
+) -> xr.DataTree:
+    if "posterior" not in raw.children or not raw["posterior"].sizes.get("draw"):
+        raise KeyboardInterrupt("Sampling was stopped before any draw was kept.")
+    points = raw["posterior"].to_dataset()
+    leading = {dim: points.sizes[dim] for dim in ("chain", "draw")}
+    inputs = {}
+    for value in map(model.rvs_to_values.get, stored):
+        shape = points[value.name].shape
+        inputs[value] = points[value.name].values.reshape(shape[0] * shape[1], *shape[2:])
+    results = evaluate(model, model.replace_rvs_by_values(stored), inputs)
+    draws, symmetries = edits.relabel({rv.name: v for rv, v in zip(stored, results, strict=True)})
+    draws = assemble.complete(model, blueprint, draws, min_share)
+    posterior = assemble.label(model, blueprint, draws, leading)
+    notes = {"edited": sorted(blueprint.problem.frozen), "symmetries": symmetries._asdict()}
+    posterior.attrs = points.attrs | stamp(blueprint, min_share, **notes)
+
+    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
+    taken = {*posterior.data_vars, *posterior.dims, OBSERVED}
+    for name, group in data_groups(blueprint, taken).items():
+        if name in raw.children:
+            users = [v for v in raw[name].data_vars if v not in blueprint.terms]
+            group = group.assign({v: raw[name][v].variable for v in users})
+        groups[name] = group
+    return xr.DataTree.from_dict(groups)

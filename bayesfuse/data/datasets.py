@@ -122,15 +122,15 @@ def amino() -> xr.DataArray:
     Returns
     -------
     xarray.DataArray
-        5 `sample` x 201 `emission` x 61 `excitation` wavelengths. The coordinates `tryptophan`,
-        `tyrosine` and `phenylalanine` hold each sample's molar concentrations.
+        5 `mixture` x 201 `emission` x 61 `excitation` wavelengths. The coordinates `tryptophan`,
+        `tyrosine` and `phenylalanine` hold each mixture's molar concentrations.
     """
     contents = read_mat(_fetch("amino/claus.mat"))
     acids = zip(("tryptophan", "tyrosine", "phenylalanine"), contents["y"].T, strict=True)
-    coords = {name: ("sample", values, {"units": "M"}) for name, values in acids}
+    coords = {name: ("mixture", values, {"units": "M"}) for name, values in acids}
     coords["emission"] = ("emission", contents["EmAx"].astype(float), {"units": "nm"})
     coords["excitation"] = ("excitation", contents["ExAx"].astype(float), {"units": "nm"})
-    return as_tensor(xr.DataArray(contents["X"], coords, ("sample", "emission", "excitation")))
+    return as_tensor(xr.DataArray(contents["X"], coords, ("mixture", "emission", "excitation")))
 
 
 def swimmer() -> xr.DataArray:
@@ -142,7 +142,7 @@ def swimmer() -> xr.DataArray:
         1024 `pixel` (32 x 32, with coordinates `row` and `column`) x 256 `image`, of 0 and 1.
     """
     with h5py.File(_fetch("swimmer/Swimmer.h5")) as file:
-        figures = as_tensor(file["Y"][:] > 1, dims=("pixel", "image"))
+        figures = as_tensor(file["Y"][:].reshape(32 * 32, -1) > 1, dims=("pixel", "image"))
     rows, columns = np.divmod(figures["pixel"].values, 32)
     return figures.assign_coords(row=("pixel", rows), column=("pixel", columns))
 

@@ -19,15 +19,21 @@ from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.variates import gamma
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
-_SHAPE_UPDATE_CHANCE = 0.5
+# It is updated in this share of sweeps, or in this share of draws if that is more often.
+_SHAPE_UPDATES_A_SWEEP = 0.25
+_SHAPE_UPDATES_A_DRAW = 0.5
 
 
-def sweep(rng: Generator, problem: Problem, state: State) -> State:
+def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
     """Update every variable that is not frozen, leaving the posterior invariant."""
-    state, overlap = update_components(rng, problem, state, greedy=False)
-    if state.noise.learned and (problem.imputed or rng.random() < _SHAPE_UPDATE_CHANCE):
-        return update_noise(rng, problem, state, overlap, greedy=False)
-    return update_precision(rng, problem, state, overlap, greedy=False)
+    chance = max(_SHAPE_UPDATES_A_SWEEP, _SHAPE_UPDATES_A_DRAW / repeats)
+    for _ in range(repeats):
+        state, overlap = update_components(rng, problem, state, greedy=False)
+        if state.noise.learned and (problem.imputed or rng.random() < chance):
+            state = update_noise(rng, problem, state, overlap, greedy=False)
+        else:
+            state = update_precision(rng, problem, state, overlap, greedy=False)
+    return state
 
 
 def update_components(
@@ -114,7 +120,7 @@ def _shear_pairs(
                 completed = _complete(rng, problem, state, greedy)
             core = products.pair_core(completed, *pair) * state.amplitudes[:, None, None]
             precision, core = state.noise.precision, np.ascontiguousarray(core)
-        first, second = (_side(priors[k], products, k, state.lengths) for k in pair)
+        first, second = (shear_side(priors[k], products, k, state.lengths) for k in pair)
         laplace = problem.relevance_prior.laplace
         shear.shear(rng, first, second, rest, core, precision, laplace, greedy)
         for position, side in zip(pair, (first, second), strict=True):
@@ -133,9 +139,10 @@ def _complete(rng: Generator, problem: Problem, state: State, greedy: bool) -> n
     return completed
 
 
-def _side(
+def shear_side(
     prior: ard.FactorPrior, products: FactorProducts, position: int, lengths: np.ndarray
 ) -> shear.Side:
+    """Return a copy of one factor, with what `shear` needs to know about it."""
     factor = products.factors[position]
     if prior.smooth is None:
         bands = np.ones((1, len(factor), 1))

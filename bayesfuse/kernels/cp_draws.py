@@ -25,6 +25,8 @@ def monitor(problem: Problem, state: State) -> np.ndarray:
         for profile, axis in zip(profiles, state.noise.axes, strict=True)
     ]
     whitened = state.amplitudes * hadamard(norms) * np.sqrt(state.noise.precision * hadamard(gains))
+    if problem.gaps:
+        whitened *= np.sqrt(1 - problem.gaps.share)
     strong = whitened > activity.noise_threshold(problem.data.shape)
     spread = np.arange(_MONITORED_ENTRIES)
     return np.vstack([(p[spread * len(p) // len(spread)] * strong).T for p in profiles])

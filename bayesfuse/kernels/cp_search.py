@@ -17,9 +17,10 @@ from bayesfuse.kernels.products import Contraction, hadamard, unfold
 
 # The mode understates a weak component's posterior strength, so borderline ones are kept
 # down to this share of the noise threshold and left for the sampler to judge.
-_KEPT_STRENGTH = 0.7
+_KEPT_STRENGTH = 0.85
 # Growing past the cap and pruning back finds the same optimum more often than stopping there.
 _SPARE_COMPONENTS = 2
+_SPARE_WHEN_WHITENED = 12
 _CANDIDATES = 8
 _POWER_ITERATIONS = 30
 _SWEEPS_A_ROUND = 8
@@ -68,22 +69,32 @@ def search(rng: Generator, problem: Problem) -> State:
     """Return a mode with as many components as the data support, up to the cap."""
     problem = _without_smoothness(problem)
     state = _settle(rng, problem, empty_state(problem))
-    # Learned noise can hide a component by absorbing it, so an unwhitened one is tried too.
-    attempts = 2 if state.noise.learned else 1
-    failures = 0
-    for _ in range(2 * (problem.max_components + _SPARE_COMPONENTS)):
-        metric = problem.unit_noise if failures else state.noise
+    # Whitening favours faint, fine-grained components, and learned noise can absorb a large
+    # one. So candidates come from the whitened and the plain residual in turn.
+    learned = state.noise.learned
+    most = problem.max_components + (_SPARE_WHEN_WHITENED if learned else _SPARE_COMPONENTS)
+    failures = record = 0
+    for attempt in range(3 * most):
+        metric = state.noise if attempt % 2 else problem.unit_noise
         grown = _settle(rng, problem, _add_component(rng, problem, state, metric))
-        grown = _prune(rng, problem, grown)
-        failures = 0 if len(grown.amplitudes) > len(state.amplitudes) else failures + 1
-        state = grown
-        if failures == attempts:
-            break
-        if len(state.amplitudes) == problem.max_components + _SPARE_COMPONENTS:
+        state = _prune(rng, problem, grown)
+        detected = int(np.sum(_strengths(problem, state) > 1))
+        failures = 0 if detected > record else failures + 1
+        record = max(record, detected)
+        if failures > learned or len(state.amplitudes) == most:
             break
     while len(state.amplitudes) > problem.max_components:
-        state = _settle(rng, problem, _without(state, _unique_strengths(problem, state).argmin()))
-    return state
+        state = _settle(rng, problem, _without(state, _least_needed(problem, state)))
+    return _prune(rng, problem, state)
+
+
+def _least_needed(problem: Problem, state: State) -> np.integer:
+    """Return the component to give up to the cap: the one that carries the least signal.
+
+    This is judged without whitening, so that trifles never crowd out what `order` counts.
+    """
+    plain = _unique_strengths(problem, state._replace(noise=problem.unit_noise))
+    return np.lexsort([plain, _strengths(problem, state) > 1])[0]
 
 
 def _threshold(problem: Problem) -> float:
@@ -120,7 +131,7 @@ def _add_component(rng: Generator, problem: Problem, state: State, metric: Noise
     sizes = [math.sqrt(np.mean(column**2)) + 1e-100 for column in chosen]
     amplitude = max(scores.max() * math.prod(sizes), 1e-12)
     if problem.masked:
-        amplitude /= 1 - problem.masked.missing.mean()
+        amplitude /= 1 - problem.masked.share
     factors = [column / size for column, size in zip(chosen, sizes, strict=True)]
     return state.extend(factors, np.array([amplitude]))
 
@@ -129,16 +140,23 @@ def _misfit(state: State, overlap: Overlap) -> float:
     return state.noise.precision * (state.energy - overlap.explained(state.amplitudes))
 
 
+def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[State, Overlap]:
+    """Fit the noise to the residual of a draw, since a mode's residual is too small."""
+    drawn, overlap = cp.update_components(rng, problem, state, greedy=False)
+    drawn = cp.update_noise(rng, problem, drawn, overlap, greedy=True)
+    state = state._replace(noise=drawn.noise, data=drawn.data, energy=drawn.energy)
+    return state, FactorProducts(problem, state).overlap()
+
+
 def _settle(
     rng: Generator, problem: Problem, state: State, patience: float = 1.0, noise: bool = True
 ) -> State:
     """Take greedy sweeps until they gain little beside the noise threshold."""
-    overlap = FactorProducts(problem, state).overlap()
     if not len(state.amplitudes):
         for _ in range(3):
-            state = cp.update_noise(rng, problem, state, overlap, greedy=True)
-            overlap = FactorProducts(problem, state).overlap()
+            state, _ = _relearn_noise(rng, problem, state)
         return state
+    overlap = FactorProducts(problem, state).overlap()
     tolerance = 1e-3 * _threshold(problem) ** 2 / patience**2
     for completed in range(int(_MOST_ROUNDS * patience)):
         misfit = start = _misfit(state, overlap)
@@ -148,8 +166,7 @@ def _settle(
             if abs(previous - misfit) < tolerance:
                 break
         if noise:
-            state = cp.update_noise(rng, problem, state, overlap, greedy=True)
-            overlap = FactorProducts(problem, state).overlap()
+            state, overlap = _relearn_noise(rng, problem, state)
         if completed and abs(start - misfit) < _SWEEPS_A_ROUND * tolerance:
             break
     return state

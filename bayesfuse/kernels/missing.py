@@ -31,6 +31,7 @@ class Gaps(NamedTuple):
     """The missing cells inside slices that are present."""
 
     missing: np.ndarray
+    share: float
     matrix: Any
     blocks: Blocks | None
 
@@ -44,7 +45,7 @@ def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
     else:
         matrix = unfold(~missing).astype(float)
     blocks = _find_blocks(missing.reshape(_slab_shape(noise))) if noise.correlated else None
-    return Gaps(missing, matrix, blocks)
+    return Gaps(missing, float(missing.mean()), matrix, blocks)
 
 
 class ObservedSums:

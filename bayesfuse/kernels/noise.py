@@ -149,23 +149,26 @@ def _draw_exchange(rng: Generator, arguments: tuple[float, float, float]) -> flo
     return np.exp(shift)
 
 
-def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: int) -> Noise:
-    """Trade scale between the precision and one axis: the data see only their product."""
-    axis = noise.axes[position]
+def exchange_conditional(
+    prior: NoisePrior, precision: float, axis: VarianceAxis | CovarianceAxis
+) -> tuple[float, float, float]:
+    """Return the arguments of `exchange_log_density`."""
     if isinstance(axis, VarianceAxis):
         power = prior.level_shape * len(axis.precisions)
         rate = prior.level_shape * float(axis.precisions.sum())
-    elif isinstance(axis, CovarianceAxis):
+    else:
         power = (axis.rank + prior.covariance_dof) * axis.rank / 2
         rate = power * axis.null_precision
-    else:
+    return power - prior.shape, rate, prior.rate * precision
+
+
+def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: int) -> Noise:
+    """Trade scale between the precision and one axis: the data see only their product."""
+    axis = noise.axes[position]
+    if not isinstance(axis, VarianceAxis | CovarianceAxis):
         return noise
-    ratio = _draw_exchange(rng, (power - prior.shape, rate, prior.rate * noise.precision))
-    if isinstance(axis, VarianceAxis):
-        axis = replace(axis, precisions=axis.precisions * ratio)
-    else:
-        axis = replace(axis, root=axis.root * math.sqrt(ratio))
-    return noise.with_axis(position, axis)._replace(precision=noise.precision / ratio)
+    ratio = _draw_exchange(rng, exchange_conditional(prior, noise.precision, axis))
+    return noise.with_axis(position, axis.times(ratio))._replace(precision=noise.precision / ratio)
 
 
 def update_shapes(

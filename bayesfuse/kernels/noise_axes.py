@@ -85,6 +85,10 @@ class VarianceAxis(WhiteAxis):
     def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
         return replace(self, precisions=np.array(values[self.names[0]]))
 
+    def times(self, ratio: float) -> Self:
+        """Return this axis with its precision multiplied by `ratio`."""
+        return replace(self, precisions=self.precisions * ratio)
+
     @cached_property
     def band(self) -> np.ndarray:
         return (self.present * self.precisions)[:, None]
@@ -122,6 +126,10 @@ class CovarianceAxis(WhiteAxis):
         root = np.diag(np.sqrt(pivots))
         root[np.tri(self.rank, k=-1, dtype=bool)] = couplings
         return replace(self, root=root)
+
+    def times(self, ratio: float) -> Self:
+        """Return this axis with its precision multiplied by `ratio`."""
+        return replace(self, root=self.root * np.sqrt(ratio))
 
     @cached_property
     def rank(self) -> int:

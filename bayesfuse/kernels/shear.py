@@ -28,6 +28,9 @@ class Side(NamedTuple):
     nonnegative: bool
 
 
+Line = tuple[float, float, Side, Side, bool, int, int, float]
+
+
 @njit(cache=True)
 def similar_pairs(gram: np.ndarray) -> np.ndarray:
     """Mark the pairs of components that a Gram matrix shows to be alike."""
@@ -52,9 +55,10 @@ def _log_prior(side: Side, laplace: bool, target: int, source: int, step: float)
 
 
 @njit(cache=True)
-def _log_density(
-    step: float, arguments: tuple[float, float, Side, Side, bool, int, int, float]
+def log_density(
+    step: float, arguments: Line
 ) -> float:
+    """Return the log conditional of a step, given the arguments that `conditional` returns."""
     linear, curvature, first, second, laplace, d, e, ratio = arguments
     density = step * (linear - curvature * step / 2) + _log_prior(first, laplace, d, e, step)
     return density + _log_prior(second, laplace, e, d, -ratio * step)
@@ -79,6 +83,37 @@ def _add(side: Side, target: int, source: int, step: float) -> None:
 
 
 @njit(cache=True)
+def conditional(
+    first: Side,
+    second: Side,
+    rest: np.ndarray,
+    core: np.ndarray,
+    precision: float,
+    laplace: bool,
+    d: int,
+    e: int,
+) -> tuple[Line, float]:
+    """Return the line of one pair, and a curvature along it that the step does not change.
+
+    `rest` is the Gram matrix of the other dims with the amplitudes, and ``core[f, i, j]`` is the
+    data's product with ``rest``'s component f, `first`'s i and `second`'s j.
+    """
+    ratio = rest[d, e] / rest[e, e]
+    linear = core[d, e, d] - ratio * core[e, e, d]
+    for f in range(len(rest)):
+        linear -= first.gram[e, f] * second.gram[d, f] * (rest[d, f] - ratio * rest[e, f])
+    linear *= precision
+    unlike = max(rest[d, d] - ratio * rest[d, e], 0.0)
+    curvature = precision * first.gram[e, e] * second.gram[d, d] * unlike
+    first_linear, first_curvature = _normal_prior(first, d, e)
+    second_linear, second_curvature = _normal_prior(second, e, d)
+    total = curvature + first_curvature + ratio * ratio * second_curvature
+    if not laplace:
+        linear, curvature = linear + first_linear - ratio * second_linear, total
+    return (linear, curvature, first, second, laplace, d, e, ratio), total
+
+
+@njit(cache=True)
 def shear(
     rng: Generator,
     first: Side,
@@ -89,40 +124,25 @@ def shear(
     laplace: bool,
     greedy: bool,
 ) -> None:
-    """Shear each ordered pair of similar components.
-
-    `rest` is the Gram matrix of the other dims with the amplitudes, and ``core[f, i, j]`` is the
-    data's product with ``rest``'s component f, `first`'s i and `second`'s j.
-    """
+    """Shear each ordered pair of similar components, in place."""
     similar, count = similar_pairs(rest), len(rest)
     for d in range(count):
         for e in range(count):
             if not similar[d, e]:
                 continue
-            ratio = rest[d, e] / rest[e, e]
-            linear = core[d, e, d] - ratio * core[e, e, d]
-            for f in range(count):
-                linear -= first.gram[e, f] * second.gram[d, f] * (rest[d, f] - ratio * rest[e, f])
-            linear *= precision
-            unlike = max(rest[d, d] - ratio * rest[d, e], 0.0)
-            curvature = precision * first.gram[e, e] * second.gram[d, d] * unlike
-            first_linear, first_curvature = _normal_prior(first, d, e)
-            second_linear, second_curvature = _normal_prior(second, e, d)
-            total = curvature + first_curvature + ratio * ratio * second_curvature
-            if not total > 0:
+            line, curvature = conditional(first, second, rest, core, precision, laplace, d, e)
+            linear, ratio = line[0], line[7]
+            if not curvature > 0:
                 continue
-            if not laplace:
-                linear, curvature = linear + first_linear - ratio * second_linear, total
-            arguments = (linear, curvature, first, second, laplace, d, e, ratio)
             if greedy:
-                step = linear / total
-                if not _log_density(step, arguments) > _log_density(0.0, arguments):
+                step = linear / curvature
+                if not log_density(step, line) > log_density(0.0, line):
                     continue
             elif laplace or first.nonnegative or second.nonnegative:
-                width = _SLICE_WIDTH_IN_SD / np.sqrt(total)
-                step = slice_step(rng, _log_density, arguments, 0.0, width)
+                width = _SLICE_WIDTH_IN_SD / np.sqrt(curvature)
+                step = slice_step(rng, log_density, line, 0.0, width)
             else:
-                step = (linear + np.sqrt(total) * rng.standard_normal()) / total
+                step = (linear + np.sqrt(curvature) * rng.standard_normal()) / curvature
             _add(first, d, e, step)
             _add(second, e, d, -ratio * step)
             for f in range(count):

@@ -22,7 +22,8 @@ class Kernel(NamedTuple):
     point_estimate: Callable[[Generator, Any], Any]
     # Runs every routine once, so that it is compiled, and returns values of the right shapes.
     rehearse: Callable[[Any], Values]
-    sweep: Callable[[Generator, Any, Any], Any]
+    # (rng, problem, state, how many sweeps) -> state
+    sweep: Callable[[Generator, Any, Any, int], Any]
     to_values: Callable[[Any, Any], Values]
     from_values: Callable[[Any, Mapping[str, np.ndarray]], Any]
     # The problem in which the named variables, and all that only move with them, stay fixed.

@@ -72,6 +72,7 @@ def _agreement(fit: Fit) -> pd.DataFrame:
         absent = ~found & (probabilities < probabilities[leader] - 0.5)
         different = found & ~alike[leader]
         rhat = worst_rhat(component_entries(fit, component), "split")
+        least = float(congruence[np.ix_(found, found)].min())
         faults = []
         if absent.any():
             faults.append(f"{in_words(chains[absent].tolist(), 'chain')} did not find it")
@@ -84,12 +85,15 @@ def _agreement(fit: Fit) -> pd.DataFrame:
             finders = in_words(chains[alike[leader]].tolist(), "chain")
             verdict = f"{finders.capitalize()} found it, but {', and '.join(faults)}."
         elif rhat > HIGH_RHAT:
-            verdict = f"The chains found it alike, but differ in its details (R-hat {rhat:.2f})."
+            verdict = (
+                f"All chains found it (congruence {least:.3f}), but they differ in its details "
+                f"by more than their own spread (R-hat {rhat:.2f})."
+            )
         else:
             verdict = "The chains agree." if len(chains) > 1 else "Only one chain was run."
         rows[component] = {
             "chains_active": int(found.sum()),
-            "congruence": float(congruence[np.ix_(found, found)].min()),
+            "congruence": least,
             "same": not faults,
             "agree": not faults and not rhat > HIGH_RHAT,
             "verdict": verdict,

@@ -112,9 +112,7 @@ class Edits:
         problem = self._blueprint.problem._replace(frozen=frozenset())
         starts = []
         for rng in generators:
-            state = kernel.warm_start(rng, problem)
-            for _ in range(_SETTLING_SWEEPS):
-                state = kernel.sweep(rng, problem, state)
+            state = kernel.sweep(rng, problem, kernel.warm_start(rng, problem), _SETTLING_SWEEPS)
             starts.append(kernel.to_values(problem, state))
         stacked = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
         if self._touch_components:

@@ -78,8 +78,7 @@ class KernelStep(BlockedStep):
             self._state = kernel.from_values(problem, self._read(point))
         elif self._state is None:
             self._state = kernel.warm_start(self.rng, problem)
-        for _ in range(self._sweeps):
-            self._state = kernel.sweep(self.rng, problem, self._state)
+        self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
         stats = {"sweeps": self._sweeps}
         self._adapt()
         values = kernel.to_values(problem, self._state)

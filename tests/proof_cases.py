@@ -1,0 +1,85 @@
+"""The tiny models on which the sampler is proved (see docs/sampling.md)."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+
+import bayesfuse as bf
+from bayesfuse.sampling.trace import UNCOMPILED
+
+# Light tails, and nothing taken from the data. A scale other than 1 exercises the units.
+HYPERPRIORS = bf.models.Hyperpriors(
+    scale=2.0,
+    relevance_shape=6.0,
+    relevance_rate=5.0,
+    noise_shape=6.0,
+    noise_rate=5.0,
+    level_shape=6.0,
+    covariance_dof=8.0,
+    smoothness_median=1.5,
+    smoothness_spread=0.5,
+)
+
+
+class Case(NamedTuple):
+    options: dict
+    gaps: str = ""
+    sizes: tuple = (("channel", 3), ("time", 6), ("trial", 4))
+
+    def missing(self):
+        missing = np.zeros([size for _, size in self.sizes], bool)
+        if "cell" in self.gaps:
+            missing[1, 2, 0] = True
+        if "blocks" in self.gaps:
+            missing[:, 1:3, 1] = missing[2, :, 2] = missing[0, 4, 2] = missing[:2, ::5, 3] = True
+        if "slices" in self.gaps:
+            missing[..., 0] = missing[0] = True
+        return missing
+
+    def model(self, values=None):
+        missing = self.missing()
+        if values is None:
+            values = 2 * np.random.default_rng(0).standard_normal(missing.shape)
+        data = bf.as_tensor(np.where(missing, np.nan, values), [dim for dim, _ in self.sizes])
+        return bf.models.cp(data, 2, hyperpriors=HYPERPRIORS, **self.options)
+
+
+WHITE = {"noise": "white"}
+MAIN_CASES = {
+    "normal": Case(WHITE),
+    "laplace": Case(WHITE | {"prior": "laplace"}),
+    "nonnegative": Case(WHITE | {"nonnegative": True}),
+    "learned": Case({}),
+    "missing-white": Case(WHITE, "cell blocks"),
+    "missing-learned": Case({}, "cell blocks"),
+}
+CASES = MAIN_CASES | {
+    "exponential": Case(WHITE | {"prior": "laplace", "nonnegative": ("time", "trial")}),
+    "laplace-learned": Case({"prior": "laplace"}),
+    "nonnegative-learned": Case({"nonnegative": True}),
+    "levels-one-missing": Case({"noise": {"channel": "variance", "trial": "variance"}}, "cell"),
+    "absent-slices": Case({}, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
+    "matrix": Case({}, sizes=(("time", 6), ("channel", 4))),
+    "four-way": Case({}, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
+}
+
+
+def draw_prior(model, variables, count, seed=0):
+    """Draw from the PyMC model itself, so that no oracle shares code with the kernel."""
+    draws = pm.draw(variables, count, random_seed=seed, mode=UNCOMPILED)
+    return {variable.name: values for variable, values in zip(variables, draws, strict=True)}
+
+
+def signal_of(values, dims):
+    """Sum the components of draws that have any leading axes."""
+    letters = "ijkl"[: len(dims)]
+    subscripts = ",".join(f"...{letter}d" for letter in letters)
+    factors = [np.asarray(values[f"{dim}_factor"]) for dim in dims]
+    return np.einsum(f"...d,{subscripts}->...{letters}", np.asarray(values["strength"]), *factors)
+
+
+@functools.cache
+def model_of(name):
+    return CASES[name].model()

@@ -56,6 +56,11 @@ class Noise(NamedTuple):
         """Return this noise with one axis replaced."""
         return self._replace(axes=(*self.axes[:position], axis, *self.axes[position + 1 :]))
 
+    def with_sd(self, sd: float) -> Self:
+        """Return this noise with the root mean variance `sd`."""
+        gain = math.prod(axis.variances[axis.present].mean() for axis in self.axes)
+        return self._replace(precision=gain / sd**2)
+
     def whiten(self, tensor: np.ndarray, skip: int | None = None) -> np.ndarray:
         """Undo the axes' structure, but not the overall `precision`."""
         for position, axis in enumerate(self.axes):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import xarray as xr
 
 from bayesfuse.sampling.fit import Fit
@@ -25,8 +24,5 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     """
     fit = Fit(idata)
     if components is not None:
-        wanted, known = np.atleast_1d(components), fit.posterior["component"].values
-        if not np.isin(wanted, known).all():
-            raise ValueError(f"`components` must be among {known.tolist()}, not {components!r}.")
-        fit.posterior = fit.posterior.sel(component=wanted)
+        fit = fit.select(component=fit.checked(components))
     return fit.data.copy(data=fit.decomposition.predict(fit.draws(), fit.dims))

@@ -132,6 +132,12 @@ def concerns(fit: Fit) -> list[str]:
     """Return, in plain words, each reason not to trust the fit as it stands."""
     agreement = _agreement(fit)
     found = [f"Component {k}: {text}" for k, text in agreement.verdict[~agreement.agree].items()]
+    return found + other_concerns(fit)
+
+
+def other_concerns(fit: Fit) -> list[str]:
+    """Return the concerns that are not about one component."""
+    found = []
     cap = fit.posterior.sizes["component"]
     if (fit.posterior["order"] == cap).mean() >= 0.5:
         found.append(

@@ -1,7 +1,7 @@
 """The layout of a fit: how it is labelled for saving, and how it is read back."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -89,6 +89,18 @@ class Fit:
         self.dims = tuple(map(str, self.data.dims))
         self.settings = json.loads(attrs["bayesfuse_settings"])
         self.decomposition: Decomposition = decomposition_named(attrs["bayesfuse_model"])
+
+    def select(self, **labels: Sequence[int]) -> "Fit":
+        """Return the fit with only some of its chains or components."""
+        groups = {name: group.to_dataset() for name, group in self.idata.children.items()}
+        return Fit(xr.DataTree.from_dict(groups | {"posterior": self.posterior.sel(labels)}))
+
+    def checked(self, components: int | Sequence[int]) -> list[int]:
+        """Return a user's choice of components as a list."""
+        wanted, known = np.atleast_1d(components), self.posterior["component"].values
+        if not np.isin(wanted, known).all():
+            raise ValueError(f"`components` must be among {known.tolist()}, not {components!r}.")
+        return wanted.tolist()
 
     def factor(self, dim: str) -> xr.DataArray:
         """Return one dim's unit-norm profiles: (chain, draw, dim, component)."""

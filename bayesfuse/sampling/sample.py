@@ -81,7 +81,8 @@ def sample(
     rng = np.random.default_rng(random_seed)
     stored = assemble.stored_variables(model, blueprint)
     # BLAS pools fight across forked chains, and the number of threads would change the result.
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found dimension named 'sample'")
         plan = _plan(model, blueprint, edits, rng.spawn(chains), sweeps, stored)
         if tune is not None:
             plan["tune"] = tune

@@ -1,0 +1,146 @@
+"""What a fit says, in sentences."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfuse.posterior.components import model_order
+from bayesfuse.posterior.signal import reconstruct
+from bayesfuse.report.labels import entry_name, unit_of
+from bayesfuse.sampling.convergence import in_words, other_concerns
+from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
+
+_FEWEST_CYCLES = 4
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'s' * (number != 1)}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if 0.1 <= share < 0.99 else f"{share:.1%}"
+
+
+def _order_sentence(fit: Fit) -> str:
+    by_chain = np.array(
+        [model_order(fit.select(chain=[k]).idata) for k in fit.posterior["chain"].values]
+    )
+    modes, probabilities = by_chain.argmax(axis=1), by_chain.mean(axis=0)
+    if np.ptp(by_chain, axis=0).max() > 0.5:
+        span = f"from {modes.min()} to {modes.max()}" if np.ptp(modes) else f"about {modes[0]}"
+        return (
+            f"The chains settled on different answers, {span} components, so the number has no "
+            "reliable probability."
+        )
+    best, runner_up = np.argsort(-probabilities, kind="stable")[:2]
+    certainty = "above 0.99" if probabilities[best] > 0.99 else f"{probabilities[best]:.2f}"
+    if probabilities[runner_up] >= 0.05:
+        certainty += f"; {runner_up} has {probabilities[runner_up]:.2f}"
+    verb = "hold" if best < fit.posterior.sizes["component"] else "hold at least"
+    return (
+        f"The data {verb} {_count(int(best), 'component')} above the noise "
+        f"(posterior probability {certainty})."
+    )
+
+
+def _rhythm(course: np.ndarray, time: xr.DataArray) -> float | None:
+    """Return the frequency in hertz, if most of a course's power lies at one."""
+    power = np.abs(np.fft.rfft(course)) ** 2
+    peak = int(power.argmax())
+    narrow = power[max(0, peak - 1) : peak + 2].sum() > 0.7 * power.sum()
+    if time.attrs.get("units") != "s" or peak < _FEWEST_CYCLES or not narrow:
+        return None
+    return float(np.fft.rfftfreq(len(course), np.diff(time.values).mean())[peak])
+
+
+def describe(fit: Fit, component: int) -> str:
+    """Return where and when a component is largest, as the predicate of a sentence."""
+    clauses, places = [], []
+    for dim in fit.dims:
+        coordinate = fit.data[dim]
+        mean = fit.factor(dim).sel(component=component).mean(SAMPLE_DIMS).values
+        peak = np.abs(mean).argmax()
+        if len(mean) == 1:
+            continue
+        if dim == "time":
+            hertz = _rhythm(mean, coordinate)
+            when = f"peaks at {entry_name(coordinate, peak)}"
+            clauses.insert(0, f"oscillates at {hertz:.3g} Hz" if hertz else when)
+        elif dim != "trial":
+            name = entry_name(coordinate, peak)
+            places.append(name if dim in name or dim == "channel" else f"{dim} {name}")
+        elif len(mean) > 4 and mean[peak] ** 2 > 0.5 * np.sum(mean**2):
+            clauses.append(f"comes mostly from {entry_name(coordinate, peak)}")
+    if places:
+        clauses.insert(int("time" in fit.dims), f"is largest at {', '.join(places)}")
+    *others, last = clauses or ["spans the data"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]:
+    """Return the opening sentences: how many components, how much they explain, how sure."""
+    sentences, active = [_order_sentence(fit)], fit.active_components()
+    noise = unit_of(fit.data).format(float(fit.posterior["noise_sd"].mean()))
+    if active:
+        residual = fit.data - reconstruct(fit.idata)
+        explained = 1 - float((residual**2).sum() / (fit.data**2).sum())
+        sentences.append(
+            f"The fitted signal explains {_percent(explained)} of the data's sum of squares, and "
+            f"the noise has a standard deviation of {noise}."
+        )
+        sentences.append(f"The strongest, component {active[0]}, {describe(fit, active[0])}.")
+    else:
+        sentences.append(f"The noise has a standard deviation of {noise}.")
+    if minor := int((table["status"] == "minor").sum()):
+        sentences.append(
+            f"Not counted: {_count(minor, 'minor component')} with under "
+            f"{100 * fit.settings['min_share']:g}% of the signal{' each' * (minor > 1)}."
+        )
+    agreed = agreement.index[agreement["agree"]].tolist()
+    if agreed and fit.posterior.sizes["chain"] > 1:
+        subject = "every component" if len(agreed) == len(agreement) else in_words(agreed, "component")
+        sentences.append(f"All {fit.posterior.sizes['chain']} chains agree on {subject}.")
+    return sentences
+
+
+def cautions(
+    fit: Fit, agreement: pd.DataFrame, degeneracy: pd.DataFrame, check: xr.Dataset
+) -> list[str]:
+    """Return each reason for care, with what to do about it."""
+    found = []
+    if fit.posterior.sizes["chain"] == 1:
+        found.append("Only one chain was run, so another mode would go unnoticed.")
+    if disputed := agreement.index[~agreement["same"]].tolist():
+        found.append(
+            f"The chains did not all find {in_words(disputed, 'component')}. What is shown there "
+            "is a blend of different answers: do not interpret it."
+        )
+    if rough := agreement.index[agreement["same"] & ~agreement["agree"]].tolist():
+        found.append(
+            f"The chains found {in_words(rough, 'component')} alike but differ in the details, "
+            "so the intervals there are not reliable."
+        )
+    found += other_concerns(fit)
+    for pair in degeneracy[degeneracy["degenerate"]].itertuples():
+        found.append(
+            f"Components {pair.first} and {pair.second} largely cancel each other (cosine "
+            f"{pair.cosine:.2f}). Their strengths are inflated; read only their sum."
+        )
+    if misfits := [statistic_name(name) for name in check.attrs["misfits"]]:
+        found.append(
+            f"The residuals differ from the fitted noise in their {' and '.join(misfits)}, so "
+            "intervals may be too narrow."
+        )
+    if not fit.settings["symmetries"]["order"]:
+        found.append(
+            "The model's edits tell its components apart, so they keep the model's own order "
+            "and are not sorted by strength."
+        )
+    return found
+
+
+def statistic_name(name: str) -> str:
+    """Return the name of one of `residual_check`'s single numbers, in words."""
+    if name.endswith("_correlation"):
+        return f"correlation between neighbours along {name.removesuffix('_correlation')}"
+    return {"rms": "size (RMS)", "kurtosis": "tails (excess kurtosis)"}[name]

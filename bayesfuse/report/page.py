@@ -1,0 +1,115 @@
+"""The report: one HTML page with every figure inside it."""
+
+import base64
+import io
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import arviz as az
+import jinja2
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from bayesfuse.posterior import diagnostics
+from bayesfuse.posterior.components import INTERVAL, summary
+from bayesfuse.posterior.residuals import residual_check
+from bayesfuse.report import findings, plot
+from bayesfuse.report.labels import number, unit_of
+from bayesfuse.sampling.convergence import chain_agreement
+from bayesfuse.sampling.fit import Fit
+
+
+def _embed(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
+    plt.close(figure)
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")
+
+
+def _residual_rows(fit: Fit, check: xr.Dataset) -> list[dict[str, Any]]:
+    rows = []
+    for name, statistic in check.data_vars.items():
+        if statistic.ndim == 2:
+            show = unit_of(fit.data).format if name == "rms" else "{:z.2f}".format
+            observed, replicated = statistic.values.T
+            rows.append(
+                {
+                    "name": findings.statistic_name(str(name)),
+                    "observed": show(observed.mean()),
+                    "expected": " to ".join(map(show, np.quantile(replicated, INTERVAL))),
+                    "misfit": name in check.attrs["misfits"],
+                }
+            )
+    return rows
+
+
+def _contents(fit: Fit) -> dict[str, Any]:
+    idata = fit.idata
+    table, agreement = summary(idata), chain_agreement(idata)
+    degeneracy, check = diagnostics.degeneracy(idata), residual_check(idata)
+    shown = table[table["status"].isin(["active", "uncertain"])]
+    is_epoched = {"time", "trial"} <= set(fit.dims) and fit.data.sizes["time"] > 1
+    noise_draws = fit.posterior["noise_sd"].values
+    return {
+        "fit": fit,
+        "unit": unit_of(fit.data),
+        "missing": float(fit.data.isnull().mean()),
+        "finding": findings.finding(fit, table, agreement),
+        "cautions": findings.cautions(fit, agreement, degeneracy, check),
+        "table": table[table["status"] != "surplus"],
+        "surplus": int((table["status"] == "surplus").sum()),
+        "components": [
+            {
+                "row": row,
+                "description": findings.describe(fit, component),
+                "verdict": agreement["verdict"].get(component, ""),
+                "figure": _embed(plot.components(idata, component)),
+            }
+            for component, row in zip(shown.index, shown.itertuples(), strict=True)
+        ],
+        "figures": {
+            "average": _embed(plot.average(idata)) if is_epoched and len(shown) else None,
+            "order": _embed(plot.order(idata)),
+            "sparsity": _embed(plot.sparsity(idata)),
+            "traces": _embed(plot.traces(idata)),
+            "residuals": _embed(plot.residuals(idata, check)),
+        },
+        "noise_ess": float(az.ess(noise_draws, chain_axis=0, draw_axis=1)),
+        "degeneracy": degeneracy,
+        "core_consistency": diagnostics.core_consistency(idata),
+        "kruskal": diagnostics.kruskal_condition(idata),
+        "residuals": _residual_rows(fit, check),
+    }
+
+
+def write_page(idata: xr.DataTree, path: Path, title: str | None) -> Path:
+    """Render a fit's report to `path`."""
+    fit = Fit(idata)
+    if path.is_dir():
+        raise IsADirectoryError(f"`path` is the folder {path}. Name a file, such as report.html.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesfuse.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    environment.filters["fixed"] = lambda v, spec: format(v, spec) if math.isfinite(v) else "n/a"
+    with plt.ioff():
+        contents = _contents(fit)
+    page = environment.get_template("fit.html").render(
+        title=title or fit.decomposition.title, **contents
+    )
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        unfinished.write_text(page, encoding="utf-8")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    return path

@@ -1,0 +1,267 @@
+"""Figures of a fit. Each function returns a matplotlib figure; intervals are the central 90%."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from bayesfuse.posterior.components import INTERVAL, model_order
+from bayesfuse.posterior.residuals import residual_check
+from bayesfuse.posterior.signal import reconstruct
+from bayesfuse.report.labels import literal, unit_of
+from bayesfuse.report.profiles import COLOURS, draw_profile, place_along, scaled_profiles
+from bayesfuse.report.scalp import draw_scalp, mapped_channels
+from bayesfuse.sampling.convergence import chain_agreement
+from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
+
+__all__ = ["average", "components", "order", "residuals", "sparsity", "traces"]
+
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": plt.cycler(color=COLOURS),
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+_WIDTH = 9.0
+_MOST_TRACES = 7
+
+
+def _message(text: str) -> Figure:
+    figure = plt.figure(figsize=(_WIDTH, 0.8))
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure
+
+
+@plt.rc_context(_STYLE)
+def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
+    """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
+
+    Where the chains found different components, thin lines show each chain's own curves.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+    components : int or sequence of int, optional
+        By default, those that are active in at least half of the draws.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    fit = Fit(idata)
+    chosen = fit.active_components() if components is None else fit.checked(components)
+    if not chosen:
+        return _message("No component stands out from the noise.")
+    same = chain_agreement(fit.select(component=chosen).idata)["same"]
+    dims = sorted((d for d in fit.dims if fit.data.sizes[d] > 1), key=lambda d: d != "channel")
+    on_scalp = "channel" in dims and len(mapped_channels(fit.data["channel"])) > 0
+    widths = [0.55 if dim == "channel" and on_scalp else 1.0 for dim in dims]
+    figure, rows = plt.subplots(
+        len(chosen), len(dims), figsize=(_WIDTH, 2 * len(chosen)), width_ratios=widths, squeeze=False
+    )
+    for row, component in zip(rows, chosen, strict=True):
+        profiles = scaled_profiles(fit, component)
+        if len(chosen) > 1:
+            row[0].set_title(f"Component {component}")
+        for ax, dim in zip(row, dims, strict=True):
+            profile = profiles[dim]
+            if dim == "channel" and on_scalp:
+                mean = profile.draws.mean(axis=(0, 1))
+                image = draw_scalp(ax, profile.coordinate, mean / np.abs(mean).max())
+                figure.colorbar(image, ax=ax, ticks=[-1, 0, 1], shrink=0.6, aspect=12)
+            else:
+                draw_profile(ax, profile, not same.get(component, True), component == chosen[0])
+    return figure
+
+
+def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False) -> None:
+    middle, lower, upper = values.quantile([0.5, *INTERVAL], SAMPLE_DIMS).values
+    labels = values["component"].values
+    active = np.isin(labels, fit.active_components())
+    for own, colour, name in ((active, COLOURS[0], "active"), (~active, "0.55", "not active")):
+        if own.any():
+            ax.vlines(labels[own], lower[own], upper[own], colour, linewidth=1)
+            ax.plot(labels[own], middle[own], "o", color=colour, markersize=4, label=name)
+    ax.set_xlabel("component")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if legend:
+        ax.legend(handletextpad=0)
+
+
+@plt.rc_context(_STYLE)
+def order(idata: xr.DataTree) -> Figure:
+    """Draw the order's posterior, chain by chain, and the two tests that a component must pass.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    fit = Fit(idata)
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(_WIDTH, 2.6))
+    chains, height = fit.posterior["chain"].values, 0.0
+    for chain in chains:
+        part = model_order(fit.select(chain=[chain]).idata) / len(chains)
+        left.bar(part["order"], part, bottom=height, label=str(chain), edgecolor="white", lw=0.5)
+        height = height + part.values
+    left.set(xlabel="active components", ylabel="share of draws", ylim=(0, 1.02), title="Order")
+    left.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if 1 < len(chains) <= len(COLOURS):
+        left.legend(title="chain", handlelength=0.8, labelspacing=0.2)
+    panels = (
+        (middle, "detectability", 1.0, 1e-2, "Against the noise", "strength / noise threshold"),
+        (right, "signal_share", fit.settings["min_share"], 1e-6, "Against the signal", "share"),
+    )
+    for ax, name, limit, floor, title, label in panels:
+        _by_component(ax, fit, fit.posterior[name].clip(floor), legend=ax is middle)
+        ax.axhline(limit, color=COLOURS[1], linewidth=0.8, linestyle="--")
+        ax.set(yscale="log", title=title, ylabel=label)
+        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    return figure
+
+
+@plt.rc_context(_STYLE)
+def sparsity(idata: xr.DataTree) -> Figure:
+    """Draw each component's share of negligible coefficients, and a Laplace prior's rates.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    fit = Fit(idata)
+    has_rate = "rate" in fit.posterior
+    figure, (axes,) = plt.subplots(1, 1 + has_rate, figsize=(_WIDTH, 2.2), squeeze=False)
+    _by_component(axes[0], fit, fit.posterior["sparsity"], legend=True)
+    axes[0].set(ylabel="negligible coefficients", ylim=(-0.03, 1.03))
+    axes[0].yaxis.set_major_formatter(PercentFormatter(1))
+    if has_rate:
+        _by_component(axes[1], fit, fit.posterior["rate"])
+        axes[1].set(ylabel="Laplace rate", yscale="log")
+    return figure
+
+
+@plt.rc_context(_STYLE)
+def traces(idata: xr.DataTree) -> Figure:
+    """Draw ArviZ's traces of the noise level and of the leading active components' strengths.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    fit = Fit(idata)
+    unit, posterior = unit_of(fit.data), fit.posterior
+    series = {
+        f"strength {component}": posterior["strength"].sel(component=component, drop=True)
+        for component in fit.active_components()[:_MOST_TRACES]
+    } | {"noise sd": posterior["noise_sd"]}
+    scaled = {literal(unit.after(k)): v.reset_coords(drop=True) * unit.scale for k, v in series.items()}
+    columns = min(len(scaled), 4)
+    collection = az.plot_trace(
+        xr.DataTree.from_dict({"posterior": xr.Dataset(scaled)}),
+        backend="matplotlib",
+        col_wrap=columns,
+        figure_kwargs={"figsize": (_WIDTH, 1.9 * -(-len(scaled) // columns))},
+        visuals={"trace": {"linewidth": 0.4, "alpha": 0.8}, "divergence": False},
+    )
+    return collection.viz["figure"].item()
+
+
+@plt.rc_context(_STYLE)
+def average(idata: xr.DataTree) -> Figure:
+    """Draw each channel's trial average: of the data, of the fitted signal and of what is left.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit to data with the dims `time` and `trial`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    data = Fit(idata).data
+    if not {"time", "trial"} <= set(data.dims):
+        raise ValueError(f"An average needs the dims time and trial, but these are {data.dims}.")
+    unit, signal = unit_of(data), reconstruct(idata).where(data.notnull())
+    figure, axes = plt.subplots(1, 3, figsize=(_WIDTH, 2.4), sharey=True)
+    parts = {"Data": data, "Fitted signal": signal, "Residual": data - signal}
+    for ax, (title, part) in zip(axes, parts.items(), strict=True):
+        curves = part.mean("trial").transpose("time", ...).values.reshape(data.sizes["time"], -1)
+        curves = curves[:, :: -(-curves.shape[1] // 128)]
+        ax.plot(place_along(ax, data["time"]), unit.scale * curves, color=COLOURS[0], lw=0.4)
+        ax.set_title(title)
+        ax.margins(x=0)
+    axes[0].set_ylabel(literal(unit.name or "amplitude"))
+    return figure
+
+
+@plt.rc_context(_STYLE)
+def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
+    """Draw the residuals' statistics over the range that the fitted noise would give.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit.
+    check : xarray.Dataset, optional
+        The result of `bayesfuse.residual_check`, if you have it already.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    data = Fit(idata).data
+    check, unit = residual_check(idata) if check is None else check, unit_of(data)
+    dims = [str(dim) for dim in data.dims if data.sizes[dim] > 1]
+    count = 1 + ("autocorrelation" in check) + len(dims)
+    columns = 3 if count > 4 else count
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(_WIDTH, 2.3 * rows))
+    axes = iter([figure.add_subplot(rows, columns, k + 1) for k in range(count)])
+
+    def compare(ax: Axes, places: np.ndarray, statistic: xr.DataArray, label: str) -> None:
+        observed, replicated = statistic.transpose("source", "replicate", ...).values
+        band = np.quantile(replicated, INTERVAL, axis=0)
+        ax.fill_between(places, *band, color=COLOURS[0], alpha=0.3, lw=0)
+        ax.plot(places, replicated.mean(axis=0), color=COLOURS[0], lw=0.8, label="fitted noise")
+        ax.plot(places, observed.mean(axis=0), color="black", lw=1, label="residuals")
+        ax.set_ylabel(literal(label))
+
+    ax, quantiles = next(axes), unit.scale * check["quantiles"]
+    expected = quantiles.sel(source="replicated").mean("replicate").values
+    compare(ax, expected, quantiles, unit.after("quantile"))
+    ax.set_xlabel(literal(unit.after("quantile of fitted noise")))
+    ax.legend()
+    if "autocorrelation" in check:
+        ax = next(axes)
+        compare(ax, check["time_lag"].values, check["autocorrelation"], "autocorrelation")
+        ax.set_xlabel("lag (samples)")
+    for ax, dim in zip(axes, dims, strict=True):
+        compare(ax, place_along(ax, data[dim]), unit.scale * check[f"{dim}_rms"], unit.after("RMS"))
+        ax.set_ylim(bottom=0)
+    return figure

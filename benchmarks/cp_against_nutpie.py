@@ -1,0 +1,78 @@
+"""Effective draws a second of bf.sample and of nutpie, on the same simulated tensor.
+
+Both run warm on two cores, with one BLAS thread a chain. Ours is timed as a whole call with its
+defaults, model building included; nutpie's compilation is left out.
+"""
+
+import argparse
+import time
+
+import arviz as az
+import numpy as np
+import nutpie
+import pymc as pm
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+import bayesfuse as bf
+
+CORES = 2
+CAP = 8
+CELLS = 50
+
+
+def hand_written(data: xr.DataArray) -> pm.Model:
+    """ARD CP as one would write it for NUTS: non-centred, with one matrix product."""
+    values = data.values / data.values.std()
+    with pm.Model() as model:
+        precision = pm.Gamma("precision", 1.0, 0.01, shape=CAP)
+        a, b, c = (pm.Normal(f"{dim}_factor", shape=(n, CAP)) for dim, n in data.sizes.items())
+        pm.Deterministic("strength", data.values.std() * precision**-0.5)
+        signal = (a[:, None] * b).reshape((-1, CAP)) @ (c * precision**-0.5).T
+        noise_sd = pm.HalfNormal("noise_sd")
+        pm.Normal("x", signal, noise_sd, observed=values.reshape(-1, values.shape[2]))
+    return model
+
+
+def score(name: str, idata: xr.DataTree, seconds: float, signal: xr.DataArray) -> float:
+    """Print a fit's quality, and return its least effective draws a second over the cells."""
+    rng = np.random.default_rng(0)
+    cells = {dim: rng.integers(size, size=CELLS) for dim, size in signal.sizes.items()}
+    draws = idata["posterior"]["strength"].values[:, :, None]
+    for dim, index in cells.items():
+        draws = draws * idata["posterior"][f"{dim}_factor"].values[:, :, index]
+    draws = draws.sum(axis=-1)
+    ess = az.ess(draws, chain_axis=0, draw_axis=1).min()
+    error = np.sqrt(np.mean((draws.mean(axis=(0, 1)) - signal.values[*cells.values()]) ** 2))
+    print(f"{name:10} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}")
+    return ess / seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", type=int, nargs=3, default=(32, 128, 80))
+    parser.add_argument("--snr-db", type=float, default=0.0)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    data, truth = bf.simulate.cp(options.shape, 4, options.snr_db, random_seed=options.seed)
+
+    bf.sample(bf.models.cp(data, CAP, noise="white"), 100, tune=0, progressbar=False)
+    rates = []
+    for repeat in range(3):
+        start = time.perf_counter()
+        model = bf.models.cp(data, CAP, noise="white")
+        idata = bf.sample(model, cores=CORES, random_seed=options.seed + repeat, progressbar=False)
+        rates.append(score("bayesfuse", idata, time.perf_counter() - start, truth["signal"]))
+
+    compiled = nutpie.compile_pymc_model(hand_written(data))
+    with threadpool_limits(1):
+        start = time.perf_counter()
+        idata = nutpie.sample(
+            compiled, chains=CORES, cores=CORES, seed=options.seed, progress_bar=False
+        )
+        peer = score("nutpie", idata, time.perf_counter() - start, truth["signal"])
+    print(f"Ratio: {np.median(rates) / peer:.0f} (from {min(rates) / peer:.0f} to {max(rates) / peer:.0f})")
+
+
+if __name__ == "__main__":
+    main()

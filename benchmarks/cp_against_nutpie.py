@@ -1,7 +1,7 @@
 """Effective draws a second of bf.sample and of nutpie, on the same simulated tensor.
 
 Both run warm on two cores, with one BLAS thread a chain. Ours is timed as a whole call with its
-defaults, model building included; nutpie's compilation is left out.
+defaults, model building included; nutpie's compilation is left out, and its better form counts.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import arviz as az
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
@@ -21,16 +22,24 @@ CAP = 8
 CELLS = 50
 
 
-def hand_written(data: xr.DataArray) -> pm.Model:
-    """ARD CP as one would write it for NUTS: non-centred, with one matrix product."""
-    values = data.values / data.values.std()
+def hand_written(data: xr.DataArray, centred: bool) -> pm.Model:
+    """ARD CP as one would write it for NUTS, with one matrix product.
+
+    NUTS is sensitive to the hyperprior. These two gave it the most effective draws of five.
+    """
+    scale = data.values.std()
     with pm.Model() as model:
-        precision = pm.Gamma("precision", 1.0, 0.01, shape=CAP)
-        a, b, c = (pm.Normal(f"{dim}_factor", shape=(n, CAP)) for dim, n in data.sizes.items())
-        pm.Deterministic("strength", data.values.std() * precision**-0.5)
-        signal = (a[:, None] * b).reshape((-1, CAP)) @ (c * precision**-0.5).T
-        noise_sd = pm.HalfNormal("noise_sd")
-        pm.Normal("x", signal, noise_sd, observed=values.reshape(-1, values.shape[2]))
+        if centred:
+            spread, size = pm.Gamma("precision", 1.0, 0.01, shape=CAP) ** -0.5, pt.ones(CAP)
+        else:
+            spread, size = 1.0, pm.LogNormal("size", -3.0, 2.0, shape=CAP)
+        a, b, c = (
+            pm.Normal(f"{dim}_factor", 0.0, spread, shape=(n, CAP)) for dim, n in data.sizes.items()
+        )
+        pm.Deterministic("strength", scale * size)
+        signal = (a[:, None] * b).reshape((-1, CAP)) @ (c * size).T
+        observed = data.values.reshape(-1, data.shape[2]) / scale
+        pm.Normal("x", signal, pm.HalfNormal("noise_sd"), observed=observed)
     return model
 
 
@@ -44,7 +53,7 @@ def score(name: str, idata: xr.DataTree, seconds: float, signal: xr.DataArray) -
     draws = draws.sum(axis=-1)
     ess = az.ess(draws, chain_axis=0, draw_axis=1).min()
     error = np.sqrt(np.mean((draws.mean(axis=(0, 1)) - signal.values[*cells.values()]) ** 2))
-    print(f"{name:10} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}")
+    print(f"{name:20} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}")
     return ess / seconds
 
 
@@ -64,13 +73,15 @@ def main() -> None:
         idata = bf.sample(model, cores=CORES, random_seed=options.seed + repeat, progressbar=False)
         rates.append(score("bayesfuse", idata, time.perf_counter() - start, truth["signal"]))
 
-    compiled = nutpie.compile_pymc_model(hand_written(data))
-    with threadpool_limits(1):
-        start = time.perf_counter()
-        idata = nutpie.sample(
-            compiled, chains=CORES, cores=CORES, seed=options.seed, progress_bar=False
-        )
-        peer = score("nutpie", idata, time.perf_counter() - start, truth["signal"])
+    peer = 0.0
+    for name, centred in (("nutpie, centred", True), ("nutpie, non-centred", False)):
+        compiled = nutpie.compile_pymc_model(hand_written(data, centred))
+        with threadpool_limits(1):
+            start = time.perf_counter()
+            idata = nutpie.sample(
+                compiled, chains=CORES, cores=CORES, seed=options.seed, progress_bar=False
+            )
+            peer = max(peer, score(name, idata, time.perf_counter() - start, truth["signal"]))
     print(f"Ratio: {np.median(rates) / peer:.0f} (from {min(rates) / peer:.0f} to {max(rates) / peer:.0f})")
 
 

@@ -36,6 +36,8 @@ class Case(NamedTuple):
             missing[:, 1:3, 1] = missing[2, :, 2] = missing[0, 4, 2] = missing[:2, ::5, 3] = True
         if "slices" in self.gaps:
             missing[..., 0] = missing[0] = True
+        if "samples" in self.gaps:
+            missing[:, 2:4] = True
         return missing
 
     def model(self, values=None):
@@ -61,6 +63,7 @@ CASES = MAIN_CASES | {
     "nonnegative-learned": Case({"nonnegative": True}),
     "levels-one-missing": Case({"noise": {"channel": "variance", "trial": "variance"}}, "cell"),
     "absent-slices": Case({}, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
+    "blank-samples-learned": Case({}, "samples"),
     "matrix": Case({}, sizes=(("time", 6), ("channel", 4))),
     "four-way": Case({}, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }

@@ -14,6 +14,7 @@ from numpy.random import Generator
 
 from bayesfuse.kernels import factor_draws, smoothness
 from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.missing import redraw_samples
 from bayesfuse.kernels.noise_axes import CovarianceAxis, WhiteAxis
 from bayesfuse.kernels.variates import gamma, slice_step
 
@@ -122,6 +123,26 @@ def update_factor(
     if learn:
         amplitudes = relevance ** (-1 / relevance_prior.power)
     return scaled / amplitudes, amplitudes, lengths
+
+
+def redraw_from_prior(
+    rng: Generator,
+    prior: FactorPrior,
+    laplace: bool,
+    factor: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """Return a factor with some rows drawn from their prior, given the other rows."""
+    factor = factor.copy()
+    if prior.smooth is None:
+        drawn = (rng.laplace if laplace else rng.normal)(size=factor[rows].shape)
+        factor[rows] = np.abs(drawn) if prior.nonnegative else drawn
+        return factor
+    for d, length in enumerate(lengths):
+        band = smoothness.prior_band(length, len(factor))
+        factor[:, d] = redraw_samples(rng, band, factor[:, d], rows)
+    return factor
 
 
 @njit(cache=True)

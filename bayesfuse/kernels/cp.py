@@ -85,19 +85,34 @@ def update_noise(
 ) -> State:
     """Update the imputed cells and all of the noise."""
     if state.noise.learned:
-        residual, data = residual_of(problem, state), state.data
-        if problem.gaps and problem.gaps.blocks and IMPUTED not in problem.frozen:
-            change = -residual
-            impute(rng, state.noise, problem.gaps.blocks, residual)
-            change += residual
-            data = np.add(change, data, out=change)
+        residual = residual_of(problem, state)
+        if problem.imputed and IMPUTED not in problem.frozen:
+            state = _impute(rng, problem, state, residual)
         noise, misfit = update_shapes(
             rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
         )
-        state = state._replace(noise=noise, data=data)
+        state = state._replace(noise=noise)
         overlap = FactorProducts(problem, state).overlap()
         state = state._replace(energy=misfit + overlap.explained(state.amplitudes))
     return update_precision(rng, problem, state, overlap, greedy)
+
+
+def _impute(rng: Generator, problem: Problem, state: State, residual: np.ndarray) -> State:
+    """Redraw the missing cells, in the state's data and, in place, in `residual`."""
+    gaps, prior = problem.gaps, problem.factor_priors[-1]
+    assert gaps and gaps.blocks
+    impute(rng, state.noise, gaps.blocks, residual)
+    if len(gaps.blank) and prior.name not in problem.frozen:
+        # Imputed cells would pin the time courses where nothing was observed. With the
+        # residual held fixed in their place, those samples follow their prior.
+        laplace = problem.relevance_prior.laplace
+        *others, last = state.factors
+        last = ard.redraw_from_prior(rng, prior, laplace, last, state.lengths, gaps.blank)
+        state = state._replace(factors=(*others, last))
+    data = state.signal()
+    data += residual
+    np.copyto(data, problem.data, where=~gaps.missing)
+    return state._replace(data=data)
 
 
 def _shear_pairs(

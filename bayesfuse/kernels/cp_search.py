@@ -25,7 +25,7 @@ _CANDIDATES = 8
 _POWER_ITERATIONS = 30
 _SWEEPS_A_ROUND = 8
 _MOST_ROUNDS = 12
-_SMOOTHING_SWEEPS = 60
+_SHORT_RUN = 100
 
 
 def warm_start(rng: Generator, problem: Problem) -> State:
@@ -36,10 +36,11 @@ def warm_start(rng: Generator, problem: Problem) -> State:
 def point_estimate(rng: Generator, problem: Problem) -> State:
     """Return a mode, with its surplus components at their floor."""
     state = search(rng, problem)
-    if len(state.amplitudes) and any(prior.smooth for prior in problem.factor_priors):
-        # A joint mode would flatten the courses, so their lengths come from a short run.
-        for _ in range(_SMOOTHING_SWEEPS):
-            state = cp.sweep(rng, problem, state)
+    if len(state.amplitudes) and state.noise.learned:
+        # A joint mode would flatten smooth courses and let the noise's shape overfit, so the
+        # hyperparameters come from a short run.
+        state = cp.sweep(rng, problem, state, _SHORT_RUN)
+        state = state.select(_strengths(problem, state) > _KEPT_STRENGTH)
         problem = problem._replace(frozen=frozenset([problem.relevance_prior.name]))
     return _fill_to_cap(rng, problem, _settle(rng, problem, state, patience=5.0))
 
@@ -176,6 +177,8 @@ def _strengths(problem: Problem, state: State) -> np.ndarray:
     """Return each component's whitened norm over the observed cells, in thresholds."""
     gram = FactorProducts(problem, state).overlap().gram
     squares = state.noise.precision * np.maximum(np.diag(gram), 0)
+    if problem.imputed:
+        squares *= 1 - problem.imputed.share
     return state.amplitudes * np.sqrt(squares) / _threshold(problem)
 
 

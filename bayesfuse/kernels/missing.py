@@ -1,5 +1,6 @@
 """Missing cells: left out under independent noise, and imputed under correlated noise."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,12 +29,16 @@ class Blocks(NamedTuple):
 
 
 class Gaps(NamedTuple):
-    """The missing cells inside slices that are present."""
+    """The missing cells inside slices that are present.
+
+    `blank` lists the samples along an autoregressive axis at which every cell is missing.
+    """
 
     missing: np.ndarray
     share: float
     matrix: Any
     blocks: Blocks | None
+    blank: np.ndarray
 
 
 def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
@@ -44,8 +49,13 @@ def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
         matrix = sparse.csr_array(unfold(missing)).astype(float)
     else:
         matrix = unfold(~missing).astype(float)
-    blocks = _find_blocks(missing.reshape(_slab_shape(noise))) if noise.correlated else None
-    return Gaps(missing, float(missing.mean()), matrix, blocks)
+    blocks, blank = None, np.array([], int)
+    if noise.correlated:
+        blocks = _find_blocks(missing.reshape(_slab_shape(noise)))
+    if isinstance(noise.axes[-1], AutoregressiveAxis):
+        series = math.prod(int(axis.present.sum()) for axis in noise.axes[:-1])
+        blank = np.flatnonzero(missing.reshape(-1, missing.shape[-1]).sum(axis=0) == series)
+    return Gaps(missing, float(missing.mean()), matrix, blocks, blank)
 
 
 class ObservedSums:
@@ -157,3 +167,13 @@ def impute(rng: Generator, noise: Noise, blocks: Blocks, residual: np.ndarray) -
         bands.get(CovarianceAxis, np.ones((1, 1))),
         bands.get(AutoregressiveAxis, np.ones((1, 1))),
     )
+
+
+def redraw_samples(
+    rng: Generator, band: np.ndarray, series: np.ndarray, samples: np.ndarray
+) -> np.ndarray:
+    """Return a Gaussian series of precision `band` with some samples redrawn given the rest."""
+    first, slab = np.array([0]), series.reshape(1, 1, -1).copy()
+    block = Blocks(first, np.array([0, 1]), first, np.array([0, len(samples)]), samples)
+    _impute(rng, slab, block, np.ones(1), np.ones((1, 1)), band)
+    return slab[0, 0]

@@ -61,6 +61,11 @@ def cp(
         It names ``<dim>_factor``, `strength` and `noise_sd`, and observes `x`.
     """
     data = as_tensor(x)
+    if sum(size > 1 for size in data.shape) < 2:
+        raise ValueError(
+            f"`x` has the shape {dict(data.sizes)}, which is one-dimensional. A decomposition "
+            "needs at least 2 dims with more than one entry."
+        )
     if not isinstance(max_components, numbers.Integral) or not (
         1 <= int(max_components) <= MOST_COMPONENTS
     ):

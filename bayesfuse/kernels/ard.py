@@ -83,13 +83,14 @@ def _draw_factor(
         precisions = factor_draws.laplace_precisions(rng, scaled, relevance, greedy)
     else:
         precisions = relevance[None]
-    if not axis.correlated:
-        return factor_draws.draw_rows(rng, likelihood, precisions, greedy)
-    if isinstance(axis, CovarianceAxis) and not laplace:
-        eigenvalues, rotation = axis.spectrum
-        rotated = Likelihood(rotation.T @ likelihood.linear, likelihood.gram, eigenvalues[:, None])
-        return rotation @ factor_draws.draw_rows(rng, rotated, precisions, greedy)
-    return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
+    if axis.correlated and (laplace or not isinstance(axis, CovarianceAxis)):
+        return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
+    normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
+    if not isinstance(axis, CovarianceAxis):
+        return factor_draws.draw_rows(likelihood, precisions, normals)
+    eigenvalues, rotation = axis.spectrum
+    rotated = Likelihood(rotation.T @ likelihood.linear, likelihood.gram, eigenvalues[:, None])
+    return rotation @ factor_draws.draw_rows(rotated, precisions, normals)
 
 
 def update_factor(

@@ -11,6 +11,8 @@ from numpy.random import Generator
 from bayesfuse.kernels.banded import inner
 from bayesfuse.kernels.variates import slice_step
 
+_CACHED_NUMBERS = 2048
+
 
 @njit(cache=True)
 def whitening_filters(partials: np.ndarray) -> np.ndarray:
@@ -92,24 +94,36 @@ def colour(partials: np.ndarray, innovations: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, fastmath=True)
+def _lag_totals(series: np.ndarray, order: int) -> np.ndarray:
+    """Sum ``x[t] * x[t + lag]``. Zeros between rows let many rows share one dot product."""
+    size, totals = series.shape[1], np.zeros(order + 1)
+    stride = size + order
+    together = max(1, _CACHED_NUMBERS // stride)
+    padded = np.zeros(together * stride)
+    for start in range(0, len(series), together):
+        rows = min(together, len(series) - start)
+        for row in range(rows):
+            source, target = series[start + row], padded[row * stride :]
+            for t in range(size):
+                target[t] = source[t]
+        for lag in range(order + 1):
+            totals[lag] += inner(padded[: rows * stride - order], padded[lag:])
+    return totals
+
+
 def lagged_products(series: np.ndarray, order: int) -> np.ndarray:
     """Return S such that the rows' innovations have the sum of squares ``taps @ S @ taps``.
 
     `taps` is the last row of `whitening_filters`, and ``S[i, j]`` sums ``x[t + i] * x[t + j]``
     over ``t < size - i - j`` (Box and Jenkins). Rows need at least ``2 * order`` samples.
     """
-    size = series.shape[1]
-    by_start = np.zeros((order + 1, size))
-    for row in series:
-        for lag in range(order + 1):
-            total, later = by_start[lag], row[lag:]
-            for t in range(size - lag):
-                total[t] += row[t] * later[t]
-    products = np.empty((order + 1, order + 1))
-    for i in range(order + 1):
-        for j in range(i + 1):
-            products[i, j] = products[j, i] = by_start[i - j, j : size - i].sum()
-    return products
+    totals, edges = _lag_totals(series, order), np.zeros((order + 1, order + 1))
+    for ends in (series[:, :order], series[:, : -order - 1 : -1].copy()):
+        edges[1:, 1:] += ends.T @ ends
+    for i in range(1, order + 1):
+        edges[i, 1:] += edges[i - 1, :-1]
+    lags = np.arange(order + 1)
+    return totals[np.abs(lags[:, None] - lags)] - edges
 
 
 @njit(cache=True)

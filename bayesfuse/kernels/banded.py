@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 # A pivot that rounding has made smaller than this share of its diagonal entry is held there.
-_SMALLEST_PIVOT = 1e-15
+SMALLEST_PIVOT = 1e-15
 
 
 @njit(cache=True)
@@ -44,7 +44,7 @@ def factorize(band: np.ndarray) -> None:
         pivot = row[width]
         for k in range(first, width):
             pivot -= row[k] * row[k]
-        row[width] = np.sqrt(max(pivot, _SMALLEST_PIVOT * row[width]))
+        row[width] = np.sqrt(max(pivot, SMALLEST_PIVOT * row[width]))
 
 
 @njit(cache=True, fastmath=True)

@@ -30,7 +30,7 @@ def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> S
     for _ in range(repeats):
         state, overlap = update_components(rng, problem, state, greedy=False)
         if state.noise.learned and (problem.imputed or rng.random() < chance):
-            state = update_noise(rng, problem, state, overlap, greedy=False)
+            state = update_noise(rng, problem, state, greedy=False)
         else:
             state = update_precision(rng, problem, state, overlap, greedy=False)
     return state
@@ -80,20 +80,17 @@ def update_precision(
     return state._replace(noise=state.noise._replace(precision=float(precision)))
 
 
-def update_noise(
-    rng: Generator, problem: Problem, state: State, overlap: Overlap, greedy: bool
-) -> State:
+def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -> State:
     """Update the imputed cells and all of the noise."""
-    if state.noise.learned:
-        residual = residual_of(problem, state)
-        if problem.imputed and IMPUTED not in problem.frozen:
-            state = _impute(rng, problem, state, residual)
-        noise, misfit = update_shapes(
-            rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
-        )
-        state = state._replace(noise=noise)
-        overlap = FactorProducts(problem, state).overlap()
-        state = state._replace(energy=misfit + overlap.explained(state.amplitudes))
+    residual = residual_of(problem, state)
+    if problem.imputed and IMPUTED not in problem.frozen:
+        state = _impute(rng, problem, state, residual)
+    noise, misfit = update_shapes(
+        rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
+    )
+    state = state._replace(noise=noise)
+    overlap = FactorProducts(problem, state).overlap()
+    state = state._replace(energy=misfit + overlap.explained(state.amplitudes))
     return update_precision(rng, problem, state, overlap, greedy)
 
 

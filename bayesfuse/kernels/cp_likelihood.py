@@ -33,6 +33,7 @@ class FactorProducts:
         self._observed = ObservedSums(problem.masked) if problem.masked else None
         self.factors = list(state.factors)
         self.weighted, self.grams, self._pairs = (list(state.factors) for _ in range(3))
+        self._along_last = (np.empty(0),) * 3
         self._count = len(state.amplitudes)
         if self._observed:
             self._upper = np.triu_indices(self._count)
@@ -72,8 +73,11 @@ class FactorProducts:
 
     def pair_core(self, data: np.ndarray, first: int, second: int) -> np.ndarray:
         """Return the core that `shear` needs for two dims, the amplitudes left out."""
-        # Axes are contracted from the last; each result index goes to the end of `labels`.
-        core = data.reshape(-1, data.shape[-1]) @ self.weighted[-1]
+        if self._along_last[0] is not data or self._along_last[1] is not self.weighted[-1]:
+            product = data.reshape(-1, data.shape[-1]) @ self.weighted[-1]
+            self._along_last = (data, self.weighted[-1], product)
+        # Axes are contracted from the last, and `labels` names the component indices so far.
+        core = self._along_last[2]
         label_of = {first: "i", second: "j"}
         labels = label_of.get(data.ndim - 1, "f")
         for position in range(data.ndim - 2, -1, -1):

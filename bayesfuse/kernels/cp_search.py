@@ -4,6 +4,7 @@ Gibbs sweeps from a random start split true components in two and never join the
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +14,7 @@ from bayesfuse.kernels.activity import noise_threshold
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
 from bayesfuse.kernels.cp_state import Problem, State, empty_state, residual_of, to_values
 from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_axes import AutoregressiveAxis, WhiteAxis
 from bayesfuse.kernels.products import Contraction, hadamard, unfold
 
 # The mode understates a weak component's posterior strength, so borderline ones are kept
@@ -20,26 +22,39 @@ from bayesfuse.kernels.products import Contraction, hadamard, unfold
 _KEPT_STRENGTH = 0.85
 # Growing past the cap and pruning back finds the same optimum more often than stopping there.
 _SPARE_COMPONENTS = 2
-_SPARE_WHEN_WHITENED = 12
+_SPARE_WHEN_WHITENED = 10
 _CANDIDATES = 8
+_PLAIN_ROUNDS = (1, 2, 6)
 _POWER_ITERATIONS = 30
+_DITHER = 0.1
+_FIT_TOLERANCE = 1e-3
 _SWEEPS_A_ROUND = 8
 _MOST_ROUNDS = 12
-_SHORT_RUN = 100
+_SWEEPS_A_STAGE = 12
+
+
+class _Tactic(NamedTuple):
+    """How to find the next component: the largest that reaches `bar`, or else the clearest."""
+
+    whiten: bool = True
+    bar: float = math.inf
+
+
+# Under learned noise, each is tried when those before it have failed. Whitening favours faint,
+# fine-grained components, and the noise can absorb a large one whole.
+_TACTICS = (_Tactic(whiten=False), _Tactic(bar=0.9), _Tactic(bar=1.0), _Tactic())
 
 
 def warm_start(rng: Generator, problem: Problem) -> State:
     """Return a state near a good mode, with its surplus components at their floor."""
-    return cp.sweep(rng, problem, _fill_to_cap(rng, problem, search(rng, problem)))
+    return _fill_to_cap(rng, problem, _anneal(rng, problem, _search(rng, problem)))
 
 
 def point_estimate(rng: Generator, problem: Problem) -> State:
     """Return a mode, with its surplus components at their floor."""
-    state = search(rng, problem)
-    if len(state.amplitudes) and state.noise.learned:
-        # A joint mode would flatten smooth courses and let the noise's shape overfit, so the
-        # hyperparameters come from a short run.
-        state = cp.sweep(rng, problem, state, _SHORT_RUN)
+    state = _anneal(rng, problem, _search(rng, problem))
+    if state.noise.learned:
+        # A joint mode would flatten smooth courses, so the hyperparameters stay as drawn.
         state = state.select(_strengths(problem, state) > _KEPT_STRENGTH)
         problem = problem._replace(frozen=frozenset([problem.relevance_prior.name]))
     return _fill_to_cap(rng, problem, _settle(rng, problem, state, patience=5.0))
@@ -51,8 +66,8 @@ def rehearse(problem: Problem) -> dict[str, np.ndarray]:
     columns = [3 + column for column in _random_columns(rng, problem, problem.max_components)]
     state = empty_state(problem).extend(columns, np.ones(problem.max_components))
     state, _ = cp.update_components(rng, _without_smoothness(problem), state, greedy=True)
-    state, overlap = cp.update_components(rng, problem, state, greedy=False)
-    return to_values(problem, cp.update_noise(rng, problem, state, overlap, greedy=False))
+    state, _ = cp.update_components(rng, problem, state, greedy=False)
+    return to_values(problem, cp.update_noise(rng, problem, state, greedy=False))
 
 
 def _fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
@@ -66,27 +81,58 @@ def _without_smoothness(problem: Problem) -> Problem:
     return problem._replace(factor_priors=rough)
 
 
-def search(rng: Generator, problem: Problem) -> State:
-    """Return a mode with as many components as the data support, up to the cap."""
-    problem = _without_smoothness(problem)
+def _search(rng: Generator, problem: Problem) -> State:
+    """Return a mode of the dithered data with as many components as they support, up to the cap."""
+    problem = undithered = _without_smoothness(problem)
     state = _settle(rng, problem, empty_state(problem))
-    # Whitening favours faint, fine-grained components, and learned noise can absorb a large
-    # one. So candidates come from the whitened and the plain residual in turn.
     learned = state.noise.learned
+    tactics = _TACTICS if learned else (_Tactic(),)
     most = problem.max_components + (_SPARE_WHEN_WHITENED if learned else _SPARE_COMPONENTS)
     failures = record = 0
-    for attempt in range(3 * most):
-        metric = state.noise if attempt % 2 else problem.unit_noise
-        grown = _settle(rng, problem, _add_component(rng, problem, state, metric))
-        state = _prune(rng, problem, grown)
+    for _ in range(3 * most):
+        problem, state = _dithered(rng, undithered, state, _DITHER)
+        grown = _add_component(rng, problem, state, tactics[failures])
+        state = _prune(rng, problem, _settle(rng, problem, grown))
         detected = int(np.sum(_strengths(problem, state) > 1))
         failures = 0 if detected > record else failures + 1
         record = max(record, detected)
-        if failures > learned or len(state.amplitudes) == most:
+        if failures == len(tactics) or len(state.amplitudes) >= most:
             break
     while len(state.amplitudes) > problem.max_components:
         state = _settle(rng, problem, _without(state, _least_needed(problem, state)))
     return _prune(rng, problem, state)
+
+
+def _anneal(rng: Generator, problem: Problem, state: State) -> State:
+    """Learn the hyperparameters by a short run, while the search's dither fades out."""
+    if not state.noise.learned:
+        return state
+    for size in (_DITHER, *np.geomspace(_DITHER, 1e-4, 7), 0.0):
+        current, state = _dithered(rng, problem, state, size)
+        if len(state.amplitudes):
+            state = cp.sweep(rng, current, state, _SWEEPS_A_STAGE)
+    return state
+
+
+def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tuple[Problem, State]:
+    """Add to the data a little noise like their own, but white in time.
+
+    Whitening magnifies the bands that a filter emptied, and without the smoothness prior every
+    component would slide into them. This floor stops that.
+    """
+    *others, last = state.noise.axes
+    if not isinstance(last, AutoregressiveAxis):
+        return problem, state
+    white = Noise(state.noise.precision, (*others, WhiteAxis(last.dim, last.present)))
+    gain = math.sqrt(last.variances[0])
+    data = problem.data + size * gain * white.draw(rng)
+    problem = problem._replace(data=data)
+    state = state._replace(
+        data=np.where(problem.gaps.missing, state.data, data) if problem.gaps else data
+    )
+    for _ in range(2):
+        state = cp.update_noise(rng, problem, state, greedy=True)
+    return problem, state
 
 
 def _least_needed(problem: Problem, state: State) -> np.integer:
@@ -108,33 +154,49 @@ def _random_columns(rng: Generator, problem: Problem, count: int) -> list[np.nda
     return [np.abs(c) if prior.nonnegative else c for c, prior in zip(columns, priors, strict=True)]
 
 
-def _add_component(rng: Generator, problem: Problem, state: State, metric: Noise) -> State:
-    """Add the best of several rank-one fits to the residual, which share their passes."""
-    residual = residual_of(problem, state)
-    contraction = Contraction(unfold(residual), residual.shape)
-    columns = _random_columns(rng, problem, _CANDIDATES)
-    weighted = [axis.weigh(c) for axis, c in zip(metric.axes, columns, strict=True)]
-    best = 0.0
-    for _ in range(_POWER_ITERATIONS):
-        for position, axis in enumerate(metric.axes):
-            pull = contraction.keep(position, weighted) * axis.present[:, None]
-            column = pull
+def _rank_one_fits(
+    problem: Problem, residual: np.ndarray, noise: Noise, columns: list[np.ndarray], rounds: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes."""
+    contraction, columns = Contraction(unfold(residual), residual.shape), list(columns)
+    weighted = [axis.weigh(column) for axis, column in zip(noise.axes, columns, strict=True)]
+    sizes = np.zeros(columns[0].shape[1])
+    for _ in range(rounds):
+        for position, axis in enumerate(noise.axes):
+            column = pull = contraction.keep(position, weighted) * axis.present[:, None]
             if problem.factor_priors[position].nonnegative:
                 column = np.maximum(pull, 0) + 1e-3 * np.abs(pull)
             precise = axis.weigh(column)
-            norms = np.sqrt(np.vecdot(column, precise, axis=0)) + 1e-100
+            norms = np.sqrt(np.abs(np.vecdot(column, precise, axis=0))) + 1e-100
             columns[position], weighted[position] = column / norms, precise / norms
-        scores = np.vecdot(pull, weighted[-1], axis=0)
-        if scores.max() < best * (1 + 1e-3):
+        previous, sizes = sizes, np.vecdot(pull, weighted[-1], axis=0)
+        if np.all(np.abs(sizes - previous) < _FIT_TOLERANCE * np.abs(sizes).max()):
             break
-        best = scores.max()
-    chosen = [column[:, [scores.argmax()]] for column in columns]
-    sizes = [math.sqrt(np.mean(column**2)) + 1e-100 for column in chosen]
-    amplitude = max(scores.max() * math.prod(sizes), 1e-12)
-    if problem.masked:
-        amplitude /= 1 - problem.masked.share
-    factors = [column / size for column, size in zip(chosen, sizes, strict=True)]
-    return state.extend(factors, np.array([amplitude]))
+    return columns, sizes
+
+
+def _add_component(rng: Generator, problem: Problem, state: State, tactic: _Tactic) -> State:
+    """Add one of many rank-one fits to the residual.
+
+    Most starts are first drawn towards the large components, by some rounds without whitening.
+    """
+    residual = residual_of(problem, state)
+    noise = state.noise if tactic.whiten else problem.unit_noise
+    columns = _random_columns(rng, problem, _CANDIDATES)
+    if noise.correlated and tactic.whiten:
+        groups = [columns]
+        for rounds in _PLAIN_ROUNDS:
+            start = _random_columns(rng, problem, _CANDIDATES)
+            groups.append(_rank_one_fits(problem, residual, problem.unit_noise, start, rounds)[0])
+        columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
+    columns, sizes = _rank_one_fits(problem, residual, noise, columns, _POWER_ITERATIONS)
+    observed = 1 - (problem.masked.share if problem.masked else 0.0)
+    strengths = sizes * math.sqrt(noise.precision / observed) / _threshold(problem)
+    spreads = [np.sqrt(np.mean(column**2, axis=0)) + 1e-100 for column in columns]
+    amplitudes = np.maximum(sizes * hadamard(spreads) / observed, 1e-12)
+    best = [np.lexsort([strengths, amplitudes * (strengths > tactic.bar)])[-1]]
+    factors = [c[:, best] / spread[best] for c, spread in zip(columns, spreads, strict=True)]
+    return state.extend(factors, amplitudes[best])
 
 
 def _misfit(state: State, overlap: Overlap) -> float:
@@ -143,8 +205,8 @@ def _misfit(state: State, overlap: Overlap) -> float:
 
 def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[State, Overlap]:
     """Fit the noise to the residual of a draw, since a mode's residual is too small."""
-    drawn, overlap = cp.update_components(rng, problem, state, greedy=False)
-    drawn = cp.update_noise(rng, problem, drawn, overlap, greedy=True)
+    drawn, _ = cp.update_components(rng, problem, state, greedy=False)
+    drawn = cp.update_noise(rng, problem, drawn, greedy=True)
     state = state._replace(noise=drawn.noise, data=drawn.data, energy=drawn.energy)
     return state, FactorProducts(problem, state).overlap()
 

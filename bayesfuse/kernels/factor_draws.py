@@ -11,6 +11,7 @@ from bayesfuse.kernels.variates import positive_normal
 
 # Passes over a factor that is not drawn jointly. They cost little beside a pass over the data.
 PASSES = 3
+_ROWS_A_BATCH = 128
 
 
 class Likelihood(NamedTuple):
@@ -26,33 +27,67 @@ class Likelihood(NamedTuple):
     band: np.ndarray
 
 
+@njit(cache=True, fastmath=True, error_model="numpy")
+def _solve_batch(precisions: np.ndarray, values: np.ndarray, normals: np.ndarray) -> None:
+    """Turn linear terms into Gaussian draws, for many small systems along the last axis.
+
+    With that axis innermost, the Cholesky factorisations run side by side in vector registers.
+    """
+    count, batch = values.shape
+    for d in range(count):
+        floor = banded.SMALLEST_PIVOT * precisions[d, d]
+        for e in range(d + 1):
+            target = precisions[d, e]
+            for f in range(e):
+                left, right = precisions[d, f], precisions[e, f]
+                for i in range(batch):
+                    target[i] -= left[i] * right[i]
+            if e < d:
+                for i in range(batch):
+                    target[i] *= precisions[e, e, i]
+                for i in range(batch):
+                    values[d, i] -= target[i] * values[e, i]
+            else:
+                # The diagonal holds its reciprocal.
+                for i in range(batch):
+                    target[i] = 1 / np.sqrt(max(target[i], floor[i]))
+                    values[d, i] *= target[i]
+    for d in range(count - 1, -1, -1):
+        for i in range(batch):
+            values[d, i] = (values[d, i] + normals[d, i]) * precisions[d, d, i]
+        for e in range(d):
+            for i in range(batch):
+                values[e, i] -= precisions[d, e, i] * values[d, i]
+
+
 @njit(cache=True, fastmath=True)
 def draw_rows(
-    rng: Generator, likelihood: Likelihood, prior_precisions: np.ndarray, greedy: bool
+    likelihood: Likelihood, prior_precisions: np.ndarray, normals: np.ndarray
 ) -> np.ndarray:
     """Draw each row jointly, given a diagonal noise precision and independent normal priors.
 
-    `prior_precisions` has one row for all rows of the factor, or one for each.
+    `prior_precisions` has one row for all rows of the factor, or one for each. `normals` are
+    standard normal variates, or zeros for the conditional's mean.
     """
     linear, gram, band = likelihood
-    count = linear.shape[1]
-    factor = linear.copy()
-    root = np.zeros((count, count))
-    shared = len(gram) == 1 and len(prior_precisions) == 1
-    for i in range(len(factor)):
-        if not (shared and i > 0 and band[i, 0] == band[i - 1, 0]):
-            row_gram = gram[min(i, len(gram) - 1)]
+    size, count = linear.shape
+    factor = np.empty((size, count))
+    gram_step, prior_step = int(len(gram) > 1), int(len(prior_precisions) > 1)
+    for start in range(0, size, _ROWS_A_BATCH):
+        batch = min(_ROWS_A_BATCH, size - start)
+        precisions = np.empty((count, count, batch))
+        values, variates = np.empty((count, batch)), np.empty((count, batch))
+        for d in range(count):
+            for e in range(d + 1):
+                for i in range(batch):
+                    precisions[d, e, i] = band[start + i, 0] * gram[gram_step * (start + i), d, e]
+            for i in range(batch):
+                precisions[d, d, i] += prior_precisions[prior_step * (start + i), d]
+                values[d, i], variates[d, i] = linear[start + i, d], normals[start + i, d]
+        _solve_batch(precisions, values, variates)
+        for i in range(batch):
             for d in range(count):
-                for e in range(d + 1):
-                    root[d, count - 1 - d + e] = band[i, 0] * row_gram[d, e]
-                root[d, count - 1] += prior_precisions[min(i, len(prior_precisions) - 1), d]
-            banded.factorize(root)
-        row = factor[i]
-        banded.solve_lower(root, row)
-        if not greedy:
-            for d in range(count):
-                row[d] += rng.standard_normal()
-        banded.solve_upper(root, row)
+                factor[start + i, d] = values[d, i]
     return factor
 
 

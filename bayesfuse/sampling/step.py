@@ -19,7 +19,7 @@ _FORWARD: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
 _TARGET_AUTOCORRELATION = 0.3
 _MOST_SWEEPS = 16
 # Extra sweeps are limited to about this many cells' worth for each draw.
-_CELLS_A_DRAW = 2_500_000
+_CELLS_A_DRAW = 2_000_000
 _FEWEST_MONITORED = 50
 
 

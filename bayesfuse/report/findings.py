@@ -53,8 +53,10 @@ def _rhythm(course: np.ndarray, time: xr.DataArray) -> float | None:
     return float(np.fft.rfftfreq(len(course), np.diff(time.values).mean())[peak])
 
 
-def describe(fit: Fit, component: int) -> str:
+def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
     """Return where and when a component is largest, as the predicate of a sentence."""
+    if component in agreement.index:
+        fit = fit.select(chain=agreement["found_by"][component])
     clauses, places = [], []
     for dim in fit.dims:
         coordinate = fit.data[dim]
@@ -88,7 +90,8 @@ def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]
             f"The fitted signal explains {_percent(explained)} of the data's sum of squares, and "
             f"the noise has a standard deviation of {noise}."
         )
-        sentences.append(f"The strongest, component {active[0]}, {describe(fit, active[0])}.")
+        strongest = describe(fit, active[0], agreement)
+        sentences.append(f"The strongest, component {active[0]}, {strongest}.")
     else:
         sentences.append(f"The noise has a standard deviation of {noise}.")
     if minor := int((table["status"] == "minor").sum()):
@@ -112,8 +115,8 @@ def cautions(
         found.append("Only one chain was run, so another mode would go unnoticed.")
     if disputed := agreement.index[~agreement["same"]].tolist():
         found.append(
-            f"The chains did not all find {in_words(disputed, 'component')}. What is shown there "
-            "is a blend of different answers: do not interpret it."
+            f"Only some chains found {in_words(disputed, 'component')}: treat that as tentative. "
+            "The figures show those chains alone, and the table blends different answers."
         )
     if rough := agreement.index[agreement["same"] & ~agreement["agree"]].tolist():
         found.append(

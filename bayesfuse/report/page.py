@@ -65,7 +65,7 @@ def _contents(fit: Fit) -> dict[str, Any]:
         "components": [
             {
                 "row": row,
-                "description": findings.describe(fit, component),
+                "description": findings.describe(fit, component, agreement),
                 "verdict": agreement["verdict"].get(component, ""),
                 "figure": _embed(plot.components(idata, component)),
             }

@@ -17,7 +17,7 @@ from bayesfuse.posterior.signal import reconstruct
 from bayesfuse.report.labels import literal, unit_of
 from bayesfuse.report.profiles import COLOURS, draw_profile, place_along, scaled_profiles
 from bayesfuse.report.scalp import draw_scalp, mapped_channels
-from bayesfuse.sampling.convergence import chain_agreement
+from bayesfuse.sampling.convergence import chain_agreement, in_words
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 __all__ = ["average", "components", "order", "residuals", "sparsity", "traces"]
@@ -46,7 +46,8 @@ def _message(text: str) -> Figure:
 def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
     """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
 
-    Where the chains found different components, thin lines show each chain's own curves.
+    Where the chains found different components, only the commonest version is drawn, and the
+    row's title names its chains.
 
     Parameters
     ----------
@@ -63,7 +64,8 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     chosen = fit.active_components() if components is None else fit.checked(components)
     if not chosen:
         return _message("No component stands out from the noise.")
-    same = chain_agreement(fit.select(component=chosen).idata)["same"]
+    agreement = chain_agreement(fit.select(component=chosen).idata)
+    disputed = agreement["found_by"][~agreement["same"]]
     dims = sorted((d for d in fit.dims if fit.data.sizes[d] > 1), key=lambda d: d != "channel")
     on_scalp = "channel" in dims and len(mapped_channels(fit.data["channel"])) > 0
     widths = [0.55 if dim == "channel" and on_scalp else 1.0 for dim in dims]
@@ -71,9 +73,12 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
         len(chosen), len(dims), figsize=(_WIDTH, 2 * len(chosen)), width_ratios=widths, squeeze=False
     )
     for row, component in zip(rows, chosen, strict=True):
-        profiles = scaled_profiles(fit, component)
-        if len(chosen) > 1:
-            row[0].set_title(f"Component {component}")
+        part, title = fit, f"Component {component}" if len(chosen) > 1 else ""
+        if component in disputed:
+            part = fit.select(chain=disputed[component])
+            title = f"{title}\nOnly {in_words(disputed[component], 'chain')}".strip()
+        row[0].set_title(title)
+        profiles = scaled_profiles(part, component)
         for ax, dim in zip(row, dims, strict=True):
             profile = profiles[dim]
             if dim == "channel" and on_scalp:
@@ -81,7 +86,7 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
                 image = draw_scalp(ax, profile.coordinate, mean / np.abs(mean).max())
                 figure.colorbar(image, ax=ax, ticks=[-1, 0, 1], shrink=0.6, aspect=12)
             else:
-                draw_profile(ax, profile, not same.get(component, True), component == chosen[0])
+                draw_profile(ax, profile, legend=component == chosen[0])
     return figure
 
 
@@ -128,7 +133,7 @@ def order(idata: xr.DataTree) -> Figure:
         (right, "signal_share", fit.settings["min_share"], 1e-6, "Against the signal", "share"),
     )
     for ax, name, limit, floor, title, label in panels:
-        _by_component(ax, fit, fit.posterior[name].clip(floor), legend=ax is middle)
+        _by_component(ax, fit, fit.posterior[name].clip(floor), legend=ax is right)
         ax.axhline(limit, color=COLOURS[1], linewidth=0.8, linestyle="--")
         ax.set(yscale="log", title=title, ylabel=label)
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))

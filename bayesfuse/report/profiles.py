@@ -74,8 +74,8 @@ def place_along(ax: Axes, coordinate: xr.DataArray) -> np.ndarray:
     return np.arange(len(coordinate))
 
 
-def draw_profile(ax: Axes, profile: Profile, by_chain: bool, legend: bool) -> None:
-    """Draw the mean with its 90% interval and, if `by_chain`, each chain's own mean."""
+def draw_profile(ax: Axes, profile: Profile, legend: bool) -> None:
+    """Draw the mean with its 90% interval."""
     coordinate, draws = profile.coordinate, profile.draws
     places = place_along(ax, coordinate)
     mean, (lower, upper) = draws.mean(axis=(0, 1)), np.quantile(draws, INTERVAL, axis=(0, 1))
@@ -84,8 +84,6 @@ def draw_profile(ax: Axes, profile: Profile, by_chain: bool, legend: bool) -> No
     ax.set_ylabel(literal(profile.label))
     if is_curve(coordinate):
         ax.fill_between(places, lower, upper, color=COLOURS[0], alpha=0.25, lw=0, rasterized=dense)
-        if by_chain:
-            ax.plot(places, draws.mean(axis=1).T, color="0.25", linewidth=0.5, rasterized=dense)
         ax.plot(places, mean, color=COLOURS[0], linewidth=1.2, rasterized=dense)
         ax.margins(x=0)
         return

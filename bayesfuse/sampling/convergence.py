@@ -92,13 +92,13 @@ def _agreement(fit: Fit) -> pd.DataFrame:
         else:
             verdict = "The chains agree." if len(chains) > 1 else "Only one chain was run."
         rows[component] = {
-            "chains_active": int(found.sum()),
+            "found_by": chains[alike[leader] if faults else slice(None)].tolist(),
             "congruence": least,
             "same": not faults,
             "agree": not faults and not rhat > HIGH_RHAT,
             "verdict": verdict,
         }
-    columns = ["chains_active", "congruence", "same", "agree", "verdict"]
+    columns = ["found_by", "congruence", "same", "agree", "verdict"]
     table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="component"), columns)
     return table.astype({"same": bool, "agree": bool})
 
@@ -122,8 +122,9 @@ def chain_agreement(idata: xr.DataTree) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        For each component: `chains_active`, the least `congruence` between those chains,
-        whether they found the `same` one, whether they `agree`, and the `verdict` in words.
+        For each component: the chains that its commonest version was `found_by`, the least
+        `congruence` between chains that hold it active, whether all found the `same` one, whether
+        they `agree`, and the `verdict` in words.
     """
     return _agreement(Fit(idata))
 

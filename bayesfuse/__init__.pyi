@@ -10,7 +10,9 @@ from .posterior.diagnostics import kruskal_condition as kruskal_condition
 from .posterior.residuals import residual_check as residual_check
 from .posterior.signal import reconstruct as reconstruct
 from .report import plot as plot
-from .report import report as report
 from .sampling.convergence import chain_agreement as chain_agreement
 from .sampling.find_map import find_map as find_map
 from .sampling.sample import sample as sample
+
+# Declared, not imported: a lazy import under its module's name makes the package unpicklable.
+def report(result: object, path: object, title: str | None = None) -> object: ...

@@ -49,11 +49,13 @@ class Case(NamedTuple):
 
 
 WHITE = {"noise": "white"}
+SOURCES = {"noise": {"channel": "covariance", "time": "sources", "trial": "variance"}}
 MAIN_CASES = {
     "normal": Case(WHITE),
     "laplace": Case(WHITE | {"prior": "laplace"}),
     "nonnegative": Case(WHITE | {"nonnegative": True}),
     "learned": Case({}),
+    "sources": Case(SOURCES),
     "missing-white": Case(WHITE, "cell blocks"),
     "missing-learned": Case({}, "cell blocks"),
 }
@@ -64,6 +66,7 @@ CASES = MAIN_CASES | {
     "levels-one-missing": Case({"noise": {"channel": "variance", "trial": "variance"}}, "cell"),
     "absent-slices": Case({}, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
     "blank-samples-learned": Case({}, "samples"),
+    "nonnegative-laplace-sources": Case(SOURCES | {"prior": "laplace", "nonnegative": "channel"}),
     "matrix": Case({}, sizes=(("time", 6), ("channel", 4))),
     "four-way": Case({}, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesfuse.kernels.missing import Gaps, ObservedSums
 from bayesfuse.kernels.noise import Noise
-from bayesfuse.kernels.noise_axes import WhiteAxis
 from bayesfuse.kernels.products import hadamard
 
 # Noise alone gives a coefficient of up to this many standard errors 95% of the time.
@@ -29,19 +28,14 @@ def noise_threshold(sizes: Sequence[int]) -> float:
     return float(np.sqrt([size for size in sizes if size > 1] or [1]).sum())
 
 
-def _whitening(
-    axis: WhiteAxis, profile: np.ndarray, draws: Mapping[str, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each profile's squared whitened norm and each slice's variance, at mean variance 1."""
-    if axis.names:
-        gains, variances = np.empty(profile.shape[::2]), np.empty(profile.shape[:2])
-        for k, columns in enumerate(profile):
-            drawn = axis.with_values({name: draws[name][k] for name in axis.names})
-            gains[k], variances[k] = np.vecdot(columns, drawn.weigh(columns), axis=0), drawn.variances
-    else:
-        gains, variances = axis.band[:, 0] @ profile**2, axis.variances[None]
-    mean = variances[:, axis.present].mean(axis=1, keepdims=True)
-    return gains * mean, variances / mean
+def _whitening(noise: Noise, profiles: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Return the components' squared whitened norms, and then a scale for each dim's entries.
+
+    An entry's variance from noise alone is its scale over the squared whitened strength.
+    """
+    pairs = zip(noise.axes, profiles, strict=True)
+    scales = [np.outer(axis.variances, axis.squared_norms(profile)) for axis, profile in pairs]
+    return noise.with_sd(1.0).precision * noise.squared_norms(profiles), *scales
 
 
 def _observed_share(profiles: Sequence[np.ndarray], noise: Noise, gaps: Gaps) -> np.ndarray:
@@ -73,15 +67,22 @@ def measure(
     gaps
         The missing cells, which give no evidence for a component.
     """
-    pairs = zip(noise.axes, profiles, strict=True)
-    gains, variances = zip(*(_whitening(*pair, draws) for pair in pairs), strict=True)
-    evidence = strength_to_noise**2
+    if noise.learned:
+        names = list(noise.values())
+        rows = [
+            _whitening(noise.with_values({n: draws[n][k] for n in names}), [p[k] for p in profiles])
+            for k in range(len(strength_to_noise))
+        ]
+        gains, *scales = map(np.array, zip(*rows, strict=True))
+    else:
+        norms = [axis.band[:, 0] @ p**2 for axis, p in zip(noise.axes, profiles, strict=True)]
+        gains, scales = hadamard(norms), [norm[:, None] for norm in norms]
+    evidence = gains * strength_to_noise**2
     if gaps is not None:
         evidence = evidence * _observed_share(profiles, noise, gaps)
-    negligible = np.zeros(evidence.shape)
-    for k, profile in enumerate(profiles):
-        squared_signal = profile**2 * (evidence * hadamard(gains, [k]))[:, None]
-        negligible += np.sum(squared_signal <= _NEGLIGIBLE_ERRORS**2 * variances[k][..., None], 1)
+    negligible = sum(
+        np.sum(profile**2 * evidence[:, None] <= _NEGLIGIBLE_ERRORS**2 * scale, axis=1)
+        for profile, scale in zip(profiles, scales, strict=True)
+    )
     threshold = noise_threshold([axis.rank for axis in noise.axes])
-    sparsity = negligible / sum(profile.shape[1] for profile in profiles)
-    return np.sqrt(evidence * hadamard(gains)) / threshold, sparsity
+    return np.sqrt(evidence) / threshold, np.divide(negligible, sum(p.shape[1] for p in profiles))

@@ -15,11 +15,13 @@ from numpy.random import Generator
 from bayesfuse.kernels import factor_draws, smoothness
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.missing import redraw_samples
-from bayesfuse.kernels.noise_axes import CovarianceAxis, WhiteAxis
 from bayesfuse.kernels.variates import gamma, slice_step
 
 # Wide enough, in log amplitude, to carry a surplus component from its floor up to the noise.
 _AMPLITUDE_SLICE_WIDTH = 20.0
+
+# The eigenvalues and eigenvectors of a dense noise precision.
+Spectrum = tuple[np.ndarray, np.ndarray]
 
 
 class RelevancePrior(NamedTuple):
@@ -68,7 +70,7 @@ def relevance_conditional(prior: RelevancePrior, scaled: np.ndarray) -> tuple[fl
 def _draw_factor(
     rng: Generator,
     likelihood: Likelihood,
-    axis: WhiteAxis,
+    spectrum: Spectrum | None,
     scaled: np.ndarray,
     relevance: np.ndarray,
     laplace: bool,
@@ -83,12 +85,12 @@ def _draw_factor(
         precisions = factor_draws.laplace_precisions(rng, scaled, relevance, greedy)
     else:
         precisions = relevance[None]
-    if axis.correlated and (laplace or not isinstance(axis, CovarianceAxis)):
+    if likelihood.band.shape[1] > 1 and (laplace or spectrum is None):
         return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
     normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
-    if not isinstance(axis, CovarianceAxis):
+    if spectrum is None or laplace:
         return factor_draws.draw_rows(likelihood, precisions, normals)
-    eigenvalues, rotation = axis.spectrum
+    eigenvalues, rotation = spectrum
     rotated = Likelihood(rotation.T @ likelihood.linear, likelihood.gram, eigenvalues[:, None])
     return rotation @ factor_draws.draw_rows(rotated, precisions, normals)
 
@@ -98,7 +100,7 @@ def update_factor(
     prior: FactorPrior,
     relevance_prior: RelevancePrior,
     likelihood: Likelihood,
-    axis: WhiteAxis,
+    spectrum: Spectrum | None,
     factor: np.ndarray,
     amplitudes: np.ndarray,
     lengths: np.ndarray,
@@ -117,7 +119,7 @@ def update_factor(
     else:
         laplace, nonnegative = relevance_prior.laplace, prior.nonnegative
         scaled = _draw_factor(
-            rng, likelihood, axis, scaled, relevance, laplace, nonnegative, greedy
+            rng, likelihood, spectrum, scaled, relevance, laplace, nonnegative, greedy
         )
         if learn:
             relevance = gamma(rng, *relevance_conditional(relevance_prior, scaled), greedy)

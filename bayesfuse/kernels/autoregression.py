@@ -4,6 +4,8 @@ The first samples of a series are predicted by the lower orders of the same proc
 likelihood is exact and a series' end never wraps round to its start.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 from numpy.random import Generator
@@ -14,7 +16,7 @@ from bayesfuse.kernels.variates import slice_step
 _CACHED_NUMBERS = 2048
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath=True)
 def whitening_filters(partials: np.ndarray) -> np.ndarray:
     """Return the filters that whiten sample 0, sample 1, ... and, last, every later sample.
 
@@ -22,9 +24,9 @@ def whitening_filters(partials: np.ndarray) -> np.ndarray:
     """
     order = len(partials)
     filters = np.zeros((order + 1, order + 1))
-    filters[:, 0] = 1.0
+    filters[0, 0] = 1.0
     for m in range(1, order + 1):
-        for lag in range(1, m + 1):
+        for lag in range(m + 1):
             filters[m, lag] = filters[m - 1, lag] - partials[m - 1] * filters[m - 1, m - lag]
     gain = 1.0
     for m in range(order - 1, -1, -1):
@@ -39,138 +41,174 @@ def log_determinant(partials: np.ndarray) -> float:
     """Return the log determinant of a series' precision matrix."""
     total = 0.0
     for m in range(len(partials)):
-        total += (m + 1) * np.log1p(-partials[m] ** 2)
+        total += (m + 1) * np.log1p(-(partials[m] ** 2))
     return total
 
 
 @njit(cache=True, fastmath=True)
-def precision_band(partials: np.ndarray, size: int) -> np.ndarray:
-    """Return the banded precision matrix of `size` consecutive samples."""
-    order = len(partials)
-    filters = whitening_filters(partials)
+def band_of(tap_products: np.ndarray, size: int) -> np.ndarray:
+    """Return a banded precision matrix from the outer products of each filter's taps."""
+    order = len(tap_products) - 1
     band = np.zeros((size, order + 1))
     for i in range(size):
-        if 2 * order < i < size - order:
+        if order < i < size - order:
             for j in range(order + 1):
                 band[i, j] = band[i - 1, j]
             continue
         for t in range(i, min(size, i + order + 1)):
-            taps = filters[min(t, order)]
+            products = tap_products[min(t, order), t - i]
             for lag in range(t - i, min(t, order) + 1):
-                band[i, order - lag + t - i] += taps[t - i] * taps[lag]
+                band[i, order - lag + t - i] += products[lag]
     return band
 
 
-@njit(cache=True, fastmath=True)
-def whiten(partials: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """Return the innovations of each row of `series`."""
-    order, size = len(partials), series.shape[1]
+@njit(cache=True)
+def precision_band(partials: np.ndarray, size: int) -> np.ndarray:
+    """Return the banded precision matrix of `size` consecutive samples."""
     filters = whitening_filters(partials)
-    innovations = np.zeros(series.shape)
-    for row in range(len(series)):
-        source, head, tail = series[row], innovations[row, :order], innovations[row, order:]
-        for t in range(order):
-            for lag in range(t + 1):
-                head[t] += filters[t, lag] * source[t - lag]
-        for lag in range(order + 1):
-            tap, lagged = filters[order, lag], source[order - lag : size - lag]
-            for t in range(size - order):
-                tail[t] += tap * lagged[t]
-    return innovations
+    products = np.empty((len(filters), len(filters), len(filters)))
+    for m, i, j in np.ndindex(products.shape):
+        products[m, i, j] = filters[m, i] * filters[m, j]
+    return band_of(products, size)
+
+
+@njit(cache=True, fastmath=True)
+def add_filtered(filters: np.ndarray, series: np.ndarray, result: np.ndarray) -> None:
+    """Add the innovations of one series to `result`."""
+    order, size = len(filters) - 1, len(series)
+    for t in range(order):
+        total = 0.0
+        for lag in range(t + 1):
+            total += filters[t, lag] * series[t - lag]
+        result[t] += total
+    tail = result[order:]
+    for lag in range(order + 1):
+        tap, lagged = filters[order, lag], series[order - lag : size - lag]
+        for t in range(size - order):
+            tail[t] += tap * lagged[t]
+
+
+@njit(cache=True, fastmath=True)
+def add_back_filtered(filters: np.ndarray, innovations: np.ndarray, result: np.ndarray) -> None:
+    """Apply the transpose of `add_filtered`."""
+    order, size = len(filters) - 1, len(innovations)
+    for t in range(order):
+        for lag in range(t + 1):
+            result[t - lag] += filters[t, lag] * innovations[t]
+    tail = innovations[order:]
+    for lag in range(order + 1):
+        tap, lagged = filters[order, lag], result[order - lag : size - lag]
+        for t in range(size - order):
+            lagged[t] += tap * tail[t]
 
 
 @njit(cache=True)
-def colour(partials: np.ndarray, innovations: np.ndarray) -> np.ndarray:
+def whiten(filters: np.ndarray, series: np.ndarray, transpose: bool) -> np.ndarray:
+    """Return the innovations of the rows of `series`, which take the `filters` in turn."""
+    result = np.zeros(series.shape)
+    for row in range(len(series)):
+        if transpose:
+            add_back_filtered(filters[row % len(filters)], series[row], result[row])
+        else:
+            add_filtered(filters[row % len(filters)], series[row], result[row])
+    return result
+
+
+@njit(cache=True)
+def colour(filters: np.ndarray, innovations: np.ndarray) -> np.ndarray:
     """Return the series that have the rows of `innovations`: the inverse of `whiten`."""
-    filters = whitening_filters(partials)
     series = innovations.copy()
-    for row in series:
+    for k, row in enumerate(series):
         for t in range(len(row)):
-            order = min(t, len(partials))
+            order = min(t, filters.shape[1] - 1)
+            taps, value = filters[k % len(filters), order], row[t]
             for lag in range(1, order + 1):
-                row[t] -= filters[order, lag] * row[t - lag]
-            row[t] /= filters[order, 0]
+                value -= taps[lag] * row[t - lag]
+            row[t] = value / taps[0]
     return series
 
 
 @njit(cache=True, fastmath=True)
-def _lag_totals(series: np.ndarray, order: int) -> np.ndarray:
-    """Sum ``x[t] * x[t + lag]``. Zeros between rows let many rows share one dot product."""
-    size, totals = series.shape[1], np.zeros(order + 1)
+def lag_totals(later: np.ndarray, earlier: np.ndarray, order: int, first: int) -> np.ndarray:
+    """Sum ``later[t] * earlier[t - lag]`` over the rows and ``t >= first``, for each lag.
+
+    Zeros between the rows let many of them share one dot product.
+    """
+    size, totals = later.shape[1], np.zeros(order + 1)
     stride = size + order
     together = max(1, _CACHED_NUMBERS // stride)
-    padded = np.zeros(together * stride)
-    for start in range(0, len(series), together):
-        rows = min(together, len(series) - start)
+    left, right = np.zeros(together * stride), np.zeros(together * stride + order)
+    for start in range(0, len(later), together):
+        rows = min(together, len(later) - start)
         for row in range(rows):
-            source, target = series[start + row], padded[row * stride :]
+            source, target = later[start + row, first:], left[row * stride + first :]
+            for t in range(size - first):
+                target[t] = source[t]
+            source, target = earlier[start + row], right[row * stride + order :]
             for t in range(size):
                 target[t] = source[t]
         for lag in range(order + 1):
-            totals[lag] += inner(padded[: rows * stride - order], padded[lag:])
+            totals[lag] += inner(left[: rows * stride], right[order - lag :])
     return totals
 
 
+@njit(cache=True, fastmath=True)
 def lagged_products(series: np.ndarray, order: int) -> np.ndarray:
     """Return S such that the rows' innovations have the sum of squares ``taps @ S @ taps``.
 
     `taps` is the last row of `whitening_filters`, and ``S[i, j]`` sums ``x[t + i] * x[t + j]``
     over ``t < size - i - j`` (Box and Jenkins). Rows need at least ``2 * order`` samples.
     """
-    totals, edges = _lag_totals(series, order), np.zeros((order + 1, order + 1))
-    for ends in (series[:, :order], series[:, : -order - 1 : -1].copy()):
-        edges[1:, 1:] += ends.T @ ends
-    for i in range(1, order + 1):
-        edges[i, 1:] += edges[i - 1, :-1]
-    lags = np.arange(order + 1)
-    return totals[np.abs(lags[:, None] - lags)] - edges
+    totals = lag_totals(series, series, order, 0)
+    ends = np.empty((2 * len(series), order))
+    for row in range(len(series)):
+        for t in range(order):
+            ends[2 * row, t], ends[2 * row + 1, t] = series[row, t], series[row, -1 - t]
+    edges = np.dot(ends.T, ends)
+    products = np.empty((order + 1, order + 1))
+    for i in range(order + 1):
+        for j in range(i + 1):
+            value = products[i - 1, j - 1] - edges[i - 1, j - 1] if j else totals[i]
+            products[i, j] = products[j, i] = value
+    return products
 
 
-@njit(cache=True)
-def energy(partials: np.ndarray, products: np.ndarray) -> float:
-    """Return the innovations' sum of squares, from `lagged_products`."""
-    taps = whitening_filters(partials)[-1]
+class Evidence(NamedTuple):
+    """What `count` series say about their partial autocorrelations.
+
+    `products` are their `lagged_products` times their precision. If their innovations are
+    correlated with others', the log density also falls by ``sum(cross * whitening_filters)``.
+    """
+
+    products: np.ndarray
+    cross: np.ndarray
+    count: float
+
+
+@njit(cache=True, fastmath=True)
+def _energy(filters: np.ndarray, evidence: Evidence) -> float:
     total = 0.0
-    for i in range(len(taps)):
-        total += taps[i] * inner(products[i], taps)
+    for i in range(len(filters)):
+        for j in range(len(filters)):
+            total += filters[-1, i] * evidence.products[i, j] * filters[-1, j]
+            total += 2 * filters[i, j] * evidence.cross[i, j]
     return total
 
 
 @njit(cache=True)
-def partial_conditional(
-    partials: np.ndarray, lag: int, products: np.ndarray, count: float
-) -> tuple[float, float, float]:
-    """Return the arguments of `partial_log_density` for one partial autocorrelation.
-
-    The filter is linear in each partial, so three evaluations give the quadratic.
-    """
-    probe = partials.copy()
-    energies = np.empty(3)
-    for k in range(3):
-        probe[lag] = k - 1.0
-        energies[k] = energy(probe, products)
-    linear = (energies[0] - energies[2]) / 4
-    curvature = (energies[0] + energies[2]) / 2 - energies[1]
-    return linear, curvature, count * (lag + 1) / 2
-
-
-@njit(cache=True)
-def partial_log_density(value: float, arguments: tuple[float, float, float]) -> float:
-    """Return the log conditional of a partial autocorrelation under its uniform prior."""
-    linear, curvature, power = arguments
+def partial_log_density(value: float, arguments: tuple[np.ndarray, int, Evidence]) -> float:
+    """Set one partial autocorrelation, and return its log conditional under a uniform prior."""
+    partials, lag, evidence = arguments
     if abs(value) >= 1:
         return -np.inf
-    return linear * value - curvature * value * value / 2 + power * np.log1p(-value * value)
+    partials[lag] = value
+    normaliser = evidence.count * (lag + 1) * np.log1p(-value * value)
+    return (normaliser - _energy(whitening_filters(partials), evidence)) / 2
 
 
 @njit(cache=True)
-def draw_partials(
-    rng: Generator, partials: np.ndarray, products: np.ndarray, count: float
-) -> np.ndarray:
-    """Update each partial autocorrelation in turn, given `count` series' lagged products."""
-    partials = partials.copy()
-    for _ in range(2):
-        for lag in range(len(partials)):
-            arguments = partial_conditional(partials, lag, products, count)
-            partials[lag] = slice_step(rng, partial_log_density, arguments, partials[lag], 4.0)
-    return partials
+def draw_partials(rng: Generator, partials: np.ndarray, evidence: Evidence, width: float) -> None:
+    """Update each partial autocorrelation in place, by a slice of the given width."""
+    for lag in range(len(partials)):
+        arguments = (partials, lag, evidence)
+        partials[lag] = slice_step(rng, partial_log_density, arguments, partials[lag], width)

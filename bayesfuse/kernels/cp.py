@@ -14,14 +14,23 @@ from bayesfuse.kernels import ard, shear, smoothness
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
 from bayesfuse.kernels.cp_state import IMPUTED, Problem, State, residual_of
 from bayesfuse.kernels.missing import impute
-from bayesfuse.kernels.noise import PRECISION, precision_conditional, update_shapes
+from bayesfuse.kernels.noise import PRECISION
+from bayesfuse.kernels.noise_updates import precision_conditional, update_shapes
 from bayesfuse.kernels.products import hadamard
+from bayesfuse.kernels.source_likelihood import SourceProducts
+from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.variates import gamma
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
 # It is updated in this share of sweeps, or in this share of draws if that is more often.
 _SHAPE_UPDATES_A_SWEEP = 0.25
 _SHAPE_UPDATES_A_DRAW = 0.5
+
+
+def products_of(problem: Problem, state: State) -> FactorProducts:
+    """Return the products of a state, in the form that its noise needs."""
+    by_source = isinstance(state.noise, SourceNoise)
+    return (SourceProducts if by_source else FactorProducts)(problem, state)
 
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
@@ -32,7 +41,8 @@ def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> S
         if state.noise.learned and (problem.imputed or rng.random() < chance):
             state = update_noise(rng, problem, state, greedy=False)
         else:
-            state = update_precision(rng, problem, state, overlap, greedy=False)
+            misfit = state.energy - overlap.explained(state.amplitudes)
+            state = _update_precision(rng, problem, state, misfit, greedy=False)
     return state
 
 
@@ -40,25 +50,28 @@ def update_components(
     rng: Generator, problem: Problem, state: State, greedy: bool
 ) -> tuple[State, Overlap]:
     """Update the factors and amplitudes; also return the new components' products."""
-    products = FactorProducts(problem, state)
+    products = products_of(problem, state)
     _shear_pairs(rng, problem, state, products, greedy)
     relevance = problem.relevance_prior
-    amplitudes, lengths = state.amplitudes, state.lengths
+    amplitudes, lengths = state.amplitudes.copy(), state.lengths.copy()
     for position, prior in enumerate(problem.factor_priors):
         if prior.name in problem.frozen:
             continue
-        factor, amplitudes, lengths = ard.update_factor(
-            rng,
-            prior,
-            relevance,
-            products.likelihood(position),
-            state.noise.axes[position],
-            products.factors[position],
-            amplitudes,
-            lengths,
-            learn=problem.frozen.isdisjoint((relevance.name, prior.length_name)),
-            greedy=greedy,
-        )
+        learn = problem.frozen.isdisjoint((relevance.name, prior.length_name))
+        factor = products.factors[position].copy()
+        for group, likelihood in products.likelihoods(position, factor, amplitudes):
+            factor[:, group], amplitudes[group], lengths[group] = ard.update_factor(
+                rng,
+                prior,
+                relevance,
+                likelihood,
+                products.spectrum(position),
+                factor[:, group],
+                amplitudes[group],
+                lengths[group],
+                learn,
+                greedy,
+            )
         products.replace(position, factor)
     overlap = products.overlap()
     if not greedy and relevance.name not in problem.frozen:
@@ -69,15 +82,13 @@ def update_components(
     return state._replace(factors=factors, amplitudes=amplitudes, lengths=lengths), overlap
 
 
-def update_precision(
-    rng: Generator, problem: Problem, state: State, overlap: Overlap, greedy: bool
+def _update_precision(
+    rng: Generator, problem: Problem, state: State, misfit: float, greedy: bool
 ) -> State:
-    """Update the noise's overall precision, without a pass over the data."""
     if PRECISION in problem.frozen:
         return state
-    misfit = state.energy - overlap.explained(state.amplitudes)
     precision = gamma(rng, *precision_conditional(problem.noise_prior, misfit), greedy)
-    return state._replace(noise=state.noise._replace(precision=float(precision)))
+    return state._replace(noise=state.noise.with_precision(precision))
 
 
 def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -> State:
@@ -88,10 +99,7 @@ def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -
     noise, misfit = update_shapes(
         rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
     )
-    state = state._replace(noise=noise)
-    overlap = FactorProducts(problem, state).overlap()
-    state = state._replace(energy=misfit + overlap.explained(state.amplitudes))
-    return update_precision(rng, problem, state, overlap, greedy)
+    return _update_precision(rng, problem, state.with_noise(noise), misfit, greedy)
 
 
 def _impute(rng: Generator, problem: Problem, state: State, residual: np.ndarray) -> State:
@@ -119,7 +127,7 @@ def _shear_pairs(
     priors, shape = problem.factor_priors, state.data.shape
     free = [k for k, prior in enumerate(priors) if prior.name not in problem.frozen]
     outer = np.outer(state.amplitudes, state.amplitudes)
-    completed = None if problem.masked else state.data
+    weighted = None if problem.masked else state.weighted
     for pair in itertools.combinations([k for k in free if shape[k] > 1], 2):
         rest = outer * hadamard(products.grams, pair)
         if not shear.similar_pairs(rest).any():
@@ -128,15 +136,13 @@ def _shear_pairs(
             # In a matrix the signal does not change at all.
             precision, core = 0.0, np.zeros((len(rest),) * 3)
         else:
-            if completed is None:
-                completed = _complete(rng, problem, state, greedy)
-            core = products.pair_core(completed, *pair) * state.amplitudes[:, None, None]
+            if weighted is None:
+                weighted = state.noise.weigh(_complete(rng, problem, state, greedy))
+            core = products.pair_core(weighted, *pair) * state.amplitudes[:, None, None]
             precision, core = state.noise.precision, np.ascontiguousarray(core)
         first, second = (shear_side(priors[k], products, k, state.lengths) for k in pair)
-        laplace = problem.relevance_prior.laplace
-        shear.shear(rng, first, second, rest, core, precision, laplace, greedy)
-        for position, side in zip(pair, (first, second), strict=True):
-            products.replace(position, side.profiles.T.copy())
+        plane = shear.Plane(first, second, rest, core, precision, problem.relevance_prior.laplace)
+        products.shear(rng, pair, plane, state.amplitudes, greedy)
 
 
 def _complete(rng: Generator, problem: Problem, state: State, greedy: bool) -> np.ndarray:

@@ -20,11 +20,8 @@ _BATCH_NUMBERS = 2**22
 def monitor(problem: Problem, state: State) -> np.ndarray:
     """Return a row of entries from each factor of each component, zero if it is mere noise."""
     profiles, norms = zip(*map(matching.unit_columns, state.factors), strict=True)
-    gains = [
-        np.vecdot(profile, axis.weigh(profile), axis=0)
-        for profile, axis in zip(profiles, state.noise.axes, strict=True)
-    ]
-    whitened = state.amplitudes * hadamard(norms) * np.sqrt(state.noise.precision * hadamard(gains))
+    gains = state.noise.precision * state.noise.squared_norms(list(profiles))
+    whitened = state.amplitudes * hadamard(norms) * np.sqrt(np.abs(gains))
     if problem.gaps:
         whitened *= np.sqrt(1 - problem.gaps.share)
     strong = whitened > activity.noise_threshold(problem.data.shape)

@@ -1,12 +1,16 @@
 """The CP likelihood as a quadratic function of one factor, or of the amplitudes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
+from bayesfuse.kernels import shear
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.missing import ObservedSums
+from bayesfuse.kernels.noise_axes import CovarianceAxis
 from bayesfuse.kernels.products import Contraction, hadamard, unfold
 
 
@@ -22,17 +26,13 @@ class Overlap(NamedTuple):
 
 
 class FactorProducts:
-    """The products that a sweep shares between its dims, kept current as factors change.
-
-    Only the factors are weighted by the noise precision, so the data are never whitened.
-    """
+    """The products that a sweep shares between its dims, kept current as factors change."""
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._noise = state.noise
-        self._data = Contraction(unfold(state.data), state.data.shape)
+        self._data = Contraction(unfold(state.weighted), state.data.shape)
         self._observed = ObservedSums(problem.masked) if problem.masked else None
-        self.factors = list(state.factors)
-        self.weighted, self.grams, self._pairs = (list(state.factors) for _ in range(3))
+        self.factors, self.grams, self._pairs = (list(state.factors) for _ in range(3))
         self._along_last = (np.empty(0),) * 3
         self._count = len(state.amplitudes)
         if self._observed:
@@ -43,8 +43,7 @@ class FactorProducts:
     def replace(self, position: int, factor: np.ndarray) -> None:
         """Record a new value of one factor."""
         weighted = self._noise.axes[position].weigh(factor)
-        self.factors[position], self.weighted[position] = factor, weighted
-        self.grams[position] = factor.T @ weighted
+        self.factors[position], self.grams[position] = factor, factor.T @ weighted
         if self._observed:
             self._pairs[position] = factor[:, self._upper[0]] * weighted[:, self._upper[1]]
 
@@ -56,36 +55,62 @@ class FactorProducts:
         gram[:, *self._upper] = gram[:, *self._upper[::-1]] = packed
         return gram
 
-    def likelihood(self, position: int) -> Likelihood:
-        """Return the likelihood of one factor times the amplitudes."""
+    def likelihoods(
+        self, position: int, factor: np.ndarray, amplitudes: np.ndarray
+    ) -> Iterator[tuple[slice, Likelihood]]:
+        """Yield groups of columns, each with its likelihood when it carries the amplitudes.
+
+        The caller writes each group's update into `factor` and `amplitudes` before the next.
+        """
         axis, precision = self._noise.axes[position], self._noise.precision
-        linear = precision * axis.weigh(self._data.keep(position, self.weighted))
-        return Likelihood(linear, precision * self._gram(position), axis.band)
+        linear = precision * self._data.keep(position, self.factors)
+        yield slice(None), Likelihood(linear, precision * self._gram(position), axis.band)
+
+    def spectrum(self, position: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the eigenvalues and eigenvectors of `likelihoods`' band, if it is dense."""
+        axis = self._noise.axes[position]
+        return axis.spectrum if isinstance(axis, CovarianceAxis) else None
+
+    def gram(self) -> np.ndarray:
+        """Return the components' whitened products with each other, at unit amplitude."""
+        if self._observed is None:
+            return hadamard(self.grams)
+        last, factor = len(self.factors) - 1, self.factors[-1]
+        weighted = self._noise.axes[last].weigh(factor)
+        return np.einsum("id,ide,ie->de", factor, self._gram(last), weighted)
 
     def overlap(self) -> Overlap:
         """Return the components' products. Straight after a sweep this needs no pass."""
-        last = len(self.factors) - 1
-        linear = np.vecdot(self._data.keep(last, self.weighted), self.weighted[last], axis=0)
-        if self._observed is None:
-            return Overlap(linear, hadamard(self.grams))
-        gram = np.einsum("id,ide,ie->de", self.factors[last], self._gram(last), self.weighted[last])
-        return Overlap(linear, gram)
+        along_last = self._data.keep(len(self.factors) - 1, self.factors)
+        return Overlap(np.vecdot(along_last, self.factors[-1], axis=0), self.gram())
 
-    def pair_core(self, data: np.ndarray, first: int, second: int) -> np.ndarray:
+    def pair_core(self, weighted: np.ndarray, first: int, second: int) -> np.ndarray:
         """Return the core that `shear` needs for two dims, the amplitudes left out."""
-        if self._along_last[0] is not data or self._along_last[1] is not self.weighted[-1]:
-            product = data.reshape(-1, data.shape[-1]) @ self.weighted[-1]
-            self._along_last = (data, self.weighted[-1], product)
+        if self._along_last[0] is not weighted or self._along_last[1] is not self.factors[-1]:
+            product = weighted.reshape(-1, weighted.shape[-1]) @ self.factors[-1]
+            self._along_last = (weighted, self.factors[-1], product)
         # Axes are contracted from the last, and `labels` names the component indices so far.
-        core = self._along_last[2]
-        label_of = {first: "i", second: "j"}
-        labels = label_of.get(data.ndim - 1, "f")
-        for position in range(data.ndim - 2, -1, -1):
-            label, weighted = label_of.get(position, "f"), self.weighted[position]
-            core = core.reshape(-1, len(weighted), self._count ** len(labels))
+        core, label_of = self._along_last[2], {first: "i", second: "j"}
+        labels = label_of.get(weighted.ndim - 1, "f")
+        for position in range(weighted.ndim - 2, -1, -1):
+            label, factor = label_of.get(position, "f"), self.factors[position]
+            core = core.reshape(-1, len(factor), self._count ** len(labels))
             if label in labels:
                 core = core.reshape(*core.shape[:2], *(self._count,) * len(labels))
-                core = np.einsum(f"bn{labels},nf->b{labels}", core, weighted)
+                core = np.einsum(f"bn{labels},nf->b{labels}", core, factor)
             else:
-                core, labels = weighted.T @ core, label + labels
+                core, labels = factor.T @ core, label + labels
         return np.einsum(f"{labels}->fij", core.reshape((self._count,) * 3))
+
+    def shear(
+        self,
+        rng: Generator,
+        pair: tuple[int, int],
+        plane: shear.Plane,
+        amplitudes: np.ndarray,
+        greedy: bool,
+    ) -> None:
+        """Shear the two factors in `plane`, and record the result."""
+        shear.shear_separable(rng, plane, greedy)
+        for position, side in zip(pair, plane[:2], strict=True):
+            self.replace(position, side.profiles.T.copy())

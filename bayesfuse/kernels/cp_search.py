@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from bayesfuse.kernels import cp
 from bayesfuse.kernels.activity import noise_threshold
-from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
+from bayesfuse.kernels.cp_likelihood import Overlap
 from bayesfuse.kernels.cp_state import Problem, State, empty_state, residual_of, to_values
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, WhiteAxis
@@ -92,6 +92,8 @@ def _search(rng: Generator, problem: Problem) -> State:
     for _ in range(3 * most):
         problem, state = _dithered(rng, undithered, state, _DITHER)
         grown = _add_component(rng, problem, state, tactics[failures])
+        if learned:
+            grown = cp.update_noise(rng, problem, grown, greedy=True)
         state = _prune(rng, problem, _settle(rng, problem, grown))
         detected = int(np.sum(_strengths(problem, state) > 1))
         failures = 0 if detected > record else failures + 1
@@ -120,12 +122,9 @@ def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tu
     Whitening magnifies the bands that a filter emptied, and without the smoothness prior every
     component would slide into them. This floor stops that.
     """
-    *others, last = state.noise.axes
-    if not isinstance(last, AutoregressiveAxis):
+    if not isinstance(state.noise.axes[-1], AutoregressiveAxis):
         return problem, state
-    white = Noise(state.noise.precision, (*others, WhiteAxis(last.dim, last.present)))
-    gain = math.sqrt(last.variances[0])
-    data = problem.data + size * gain * white.draw(rng)
+    data = problem.data + size * state.noise.snapshot().draw(rng)
     problem = problem._replace(data=data)
     state = state._replace(
         data=np.where(problem.gaps.missing, state.data, data) if problem.gaps else data
@@ -140,8 +139,12 @@ def _least_needed(problem: Problem, state: State) -> np.integer:
 
     This is judged without whitening, so that trifles never crowd out what `order` counts.
     """
-    plain = _unique_strengths(problem, state._replace(noise=problem.unit_noise))
+    plain = _unique_strengths(problem, state._replace(noise=_plain_noise(problem)))
     return np.lexsort([plain, _strengths(problem, state) > 1])[0]
+
+
+def _plain_noise(problem: Problem) -> Noise:
+    return Noise(1.0, tuple(WhiteAxis(axis.dim, axis.present) for axis in problem.unit_noise.axes))
 
 
 def _threshold(problem: Problem) -> float:
@@ -181,13 +184,14 @@ def _add_component(rng: Generator, problem: Problem, state: State, tactic: _Tact
     Most starts are first drawn towards the large components, by some rounds without whitening.
     """
     residual = residual_of(problem, state)
-    noise = state.noise if tactic.whiten else problem.unit_noise
+    noise = state.noise if tactic.whiten else _plain_noise(problem)
+    residual = noise.as_separable(residual)
     columns = _random_columns(rng, problem, _CANDIDATES)
     if noise.correlated and tactic.whiten:
         groups = [columns]
         for rounds in _PLAIN_ROUNDS:
             start = _random_columns(rng, problem, _CANDIDATES)
-            groups.append(_rank_one_fits(problem, residual, problem.unit_noise, start, rounds)[0])
+            groups.append(_rank_one_fits(problem, residual, _plain_noise(problem), start, rounds)[0])
         columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
     columns, sizes = _rank_one_fits(problem, residual, noise, columns, _POWER_ITERATIONS)
     observed = 1 - (problem.masked.share if problem.masked else 0.0)
@@ -207,8 +211,8 @@ def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[Stat
     """Fit the noise to the residual of a draw, since a mode's residual is too small."""
     drawn, _ = cp.update_components(rng, problem, state, greedy=False)
     drawn = cp.update_noise(rng, problem, drawn, greedy=True)
-    state = state._replace(noise=drawn.noise, data=drawn.data, energy=drawn.energy)
-    return state, FactorProducts(problem, state).overlap()
+    state = drawn._replace(factors=state.factors, amplitudes=state.amplitudes)
+    return state, cp.products_of(problem, state).overlap()
 
 
 def _settle(
@@ -219,7 +223,7 @@ def _settle(
         for _ in range(3):
             state, _ = _relearn_noise(rng, problem, state)
         return state
-    overlap = FactorProducts(problem, state).overlap()
+    overlap = cp.products_of(problem, state).overlap()
     tolerance = 1e-3 * _threshold(problem) ** 2 / patience**2
     for completed in range(int(_MOST_ROUNDS * patience)):
         misfit = start = _misfit(state, overlap)
@@ -237,7 +241,7 @@ def _settle(
 
 def _strengths(problem: Problem, state: State) -> np.ndarray:
     """Return each component's whitened norm over the observed cells, in thresholds."""
-    gram = FactorProducts(problem, state).overlap().gram
+    gram = cp.products_of(problem, state).gram()
     squares = state.noise.precision * np.maximum(np.diag(gram), 0)
     if problem.imputed:
         squares *= 1 - problem.imputed.share
@@ -246,7 +250,7 @@ def _strengths(problem: Problem, state: State) -> np.ndarray:
 
 def _unique_strengths(problem: Problem, state: State) -> np.ndarray:
     """Return the part of each strength that refitting any one factor could not replace."""
-    grams = FactorProducts(problem, state).grams
+    grams = cp.products_of(problem, state).grams
     unique = np.ones(len(state.amplitudes))
     for position in range(len(grams)):
         gram = hadamard(grams, [position])
@@ -272,7 +276,7 @@ def _prune(rng: Generator, problem: Problem, state: State) -> State:
         if unique[suspect] > min(2.0, 0.8 * strengths[suspect]):
             break
         reduced = _settle(rng, problem, _without(state, suspect), noise=False)
-        before, after = (_misfit(s, FactorProducts(problem, s).overlap()) for s in (state, reduced))
+        before, after = (_misfit(s, cp.products_of(problem, s).overlap()) for s in (state, reduced))
         if after - before > _threshold(problem) ** 2:
             break
         state = reduced

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.missing import Gaps
-from bayesfuse.kernels.noise import Noise, NoisePrior
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_updates import NoisePrior
 from bayesfuse.kernels.products import compose
 
 IMPUTED = "x_unobserved"
@@ -46,14 +47,24 @@ class Problem(NamedTuple):
 
 
 class State(NamedTuple):
-    """One draw. `data` has its missing cells imputed; `energy` is its whitened sum of squares."""
+    """One draw. `data` has its missing cells imputed.
+
+    `weighted` is `data` times the precision of the noise's axes, and `energy` is their product.
+    """
 
     factors: tuple[np.ndarray, ...]
     amplitudes: np.ndarray
     lengths: np.ndarray
     noise: Noise
     data: np.ndarray
+    weighted: np.ndarray
     energy: float
+
+    def with_noise(self, noise: Noise) -> Self:
+        """Return this state with another noise, and its data weighted by that."""
+        weighted = noise.weigh(self.data)
+        energy = float(np.vdot(self.data, weighted))
+        return self._replace(noise=noise, weighted=weighted, energy=energy)
 
     def signal(self) -> np.ndarray:
         """Return the sum of the components."""
@@ -97,8 +108,8 @@ def freeze(problem: Problem, names: Set[str]) -> Problem:
 def empty_state(problem: Problem) -> State:
     """Return the state without components."""
     factors = tuple(np.empty((size, 0)) for size in problem.data.shape)
-    energy = float(np.vdot(problem.data, problem.data))
-    return State(factors, np.empty(0), np.empty(0), problem.unit_noise, problem.data, energy)
+    noise, data = problem.unit_noise, problem.data
+    return State(factors, np.empty(0), np.empty(0), noise, data, data, 0.0).with_noise(noise)
 
 
 def residual_of(problem: Problem, state: State) -> np.ndarray:
@@ -139,5 +150,4 @@ def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
         missing = problem.imputed.missing.transpose(problem.user_order)
         data.transpose(problem.user_order)[missing] = values[IMPUTED] / problem.scale
     noise = problem.unit_noise.with_values(values)
-    whitened = noise.whiten(data)
-    return State(factors, amplitudes, lengths, noise, data, float(np.vdot(whitened, whitened)))
+    return State(factors, amplitudes, lengths, noise, data, data, 0.0).with_noise(noise)

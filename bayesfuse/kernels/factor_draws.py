@@ -161,7 +161,7 @@ def draw_correlated(
         for i in range(len(factor)):
             prior_band[i, 0] = prior_precisions[min(i, len(prior_precisions) - 1), d]
         roots[d] = column_root(likelihood, d, prior_band)
-    for _ in range(PASSES):
+    for _ in range(PASSES if len(roots) > 1 else 1):
         draw_columns(rng, likelihood, factor, roots, 0, greedy)
     return factor
 

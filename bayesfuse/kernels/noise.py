@@ -1,32 +1,29 @@
-"""Conditionals of the separable noise model, given a residual."""
+"""Separable noise: one structure along each dim."""
 
 import math
-from collections.abc import Mapping, Set
-from dataclasses import replace
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
-from scipy.linalg import solve_triangular
 
 from bayesfuse.kernels import autoregression
 from bayesfuse.kernels.noise_axes import (
     AutoregressiveAxis,
-    CovarianceAxis,
-    VarianceAxis,
     WhiteAxis,
-    along,
 )
-from bayesfuse.kernels.variates import gamma, slice_step
+from bayesfuse.kernels.products import hadamard
 
 PRECISION = "noise_precision"
 
 
-class Noise(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Noise:
     """Noise whose precision is `precision` times the Kronecker product of the axes' own.
 
     Independent axes come first, then at most one covariance, then at most one autoregression.
+    Whitening and weighing undo the axes' structure, but not the overall `precision`.
     """
 
     precision: float
@@ -50,23 +47,52 @@ class Noise(NamedTuple):
     def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
         """Return this noise with the parameters that `values` holds."""
         axes = tuple(axis.with_values(values) for axis in self.axes)
-        return self._replace(precision=float(values[PRECISION]), axes=axes)
+        return type(self)(float(values[PRECISION]), axes)
 
     def with_axis(self, position: int, axis: WhiteAxis) -> Self:
         """Return this noise with one axis replaced."""
-        return self._replace(axes=(*self.axes[:position], axis, *self.axes[position + 1 :]))
+        return type(self)(self.precision, (*self.axes[:position], axis, *self.axes[position + 1 :]))
+
+    def with_precision(self, precision: float) -> Self:
+        """Return this noise with another overall precision."""
+        return type(self)(float(precision), self.axes)
 
     def with_sd(self, sd: float) -> Self:
         """Return this noise with the root mean variance `sd`."""
-        gain = math.prod(axis.variances[axis.present].mean() for axis in self.axes)
-        return self._replace(precision=gain / sd**2)
+        instant = self.snapshot()
+        gain = math.prod(axis.variances[axis.present].mean() for axis in instant.axes)
+        return self.with_precision(self.precision * gain / (instant.precision * sd**2))
 
-    def whiten(self, tensor: np.ndarray, skip: int | None = None) -> np.ndarray:
-        """Undo the axes' structure, but not the overall `precision`."""
-        for position, axis in enumerate(self.axes):
-            if position != skip:
-                tensor = axis.whiten(tensor, position)
+    def snapshot(self) -> "Noise":
+        """Return the noise that is like this at any one moment, but white in time."""
+        *others, last = self.axes
+        if not isinstance(last, AutoregressiveAxis):
+            return self
+        white = WhiteAxis(last.dim, last.present)
+        return Noise(self.precision / last.variances[0], (*others, white))
+
+    def as_separable(self, tensor: np.ndarray) -> np.ndarray:
+        """Recolour a tensor of this noise, so that the axes alone describe it."""
         return tensor
+
+    def whiten(self, tensor: np.ndarray) -> np.ndarray:
+        """Multiply a tensor by a square root of the precision."""
+        for position, axis in enumerate(self.axes):
+            tensor = axis.whiten(tensor, position)
+        return tensor
+
+    def weigh(self, tensor: np.ndarray) -> np.ndarray:
+        """Multiply a tensor, which is zero in absent slices, by the precision."""
+        for position, axis in enumerate(self.axes):
+            if axis.correlated:
+                tensor = axis.whiten(axis.whiten(tensor, position), position, transpose=True)
+            elif axis.names:
+                tensor = tensor * axis.levels(position, tensor.ndim)
+        return tensor
+
+    def squared_norms(self, factors: list[np.ndarray]) -> np.ndarray:
+        """Return the whitened sum of squares of the outer product of each set of columns."""
+        return hadamard([a.squared_norms(f) for a, f in zip(self.axes, factors, strict=True)])
 
     def draw(self, rng: Generator) -> np.ndarray:
         """Draw one tensor of noise."""
@@ -75,150 +101,26 @@ class Noise(NamedTuple):
             tensor = axis.colour(tensor, position)
         return tensor / math.sqrt(self.precision)
 
+    def update_memory(
+        self, rng: Generator, residual: np.ndarray, count: float, greedy: bool
+    ) -> tuple["Noise", np.ndarray]:
+        """Update the autoregression from `count` values; also return the whitened residual."""
+        *others, last = self.axes
+        assert isinstance(last, AutoregressiveAxis)
+        series = Noise(self.precision, tuple(others)).whiten(residual)
+        evidence = self.evidence(series, count)
+        last = replace(last, partials=last.partials.copy())
+        for _ in range(2):
+            autoregression.draw_partials(rng, last.partials, evidence, slice_width(count, greedy))
+        return self.with_axis(len(others), last), last.whiten(series, len(others))
 
-class NoisePrior(NamedTuple):
-    """The noise's hyperpriors, and the number of observed values that each level rests on."""
-
-    shape: float
-    rate: float
-    level_shape: float
-    covariance_dof: float
-    slice_counts: tuple[np.ndarray, ...]
-
-    @property
-    def count(self) -> float:
-        """The number of independent values in the data."""
-        return float(self.slice_counts[0].sum())
-
-
-def precision_conditional(prior: NoisePrior, misfit: float) -> tuple[float, float]:
-    """Return the Gamma shape and rate of the precision, given the whitened residual's energy."""
-    return prior.shape + prior.count / 2, prior.rate + max(misfit, 0.0) / 2
-
-
-def level_conditional(
-    prior: NoisePrior, noise: Noise, position: int, squares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the Gamma shapes and rates of one axis's levels, given the whitened squares."""
-    others = tuple(k for k in range(squares.ndim) if k != position)
-    sums = squares.sum(axis=others) * noise.axes[position].variances
-    shape = prior.level_shape + prior.slice_counts[position] / 2
-    return shape, prior.level_shape + noise.precision * sums / 2
+    def evidence(self, series: np.ndarray, count: float) -> autoregression.Evidence:
+        """Return what a residual, whitened along all other axes, says of the autoregression."""
+        order, size = cast(AutoregressiveAxis, self.axes[-1]).partials.size, series.shape[-1]
+        products = self.precision * autoregression.lagged_products(series.reshape(-1, size), order)
+        return autoregression.Evidence(products, np.zeros_like(products), count / size)
 
 
-def covariance_scatter(axis: CovarianceAxis, position: int, whitened: np.ndarray) -> np.ndarray:
-    """Return S such that the residual's energy under any precision P is ``trace(P @ S)``."""
-    slabs = whitened.reshape(math.prod(whitened.shape[:position]), whitened.shape[position], -1)
-    if slabs.shape[2] < slabs.shape[1]:
-        slabs = slabs.swapaxes(0, 1).reshape(1, slabs.shape[1], -1)
-    scatter = (slabs @ slabs.swapaxes(1, 2)).sum(axis=0)
-    rank = axis.rank
-    outside = np.trace(scatter[rank:, rank:]) / (axis.null_precision * rank)
-    return axis.inverse_root.T @ scatter[:rank, :rank] @ axis.inverse_root + outside * np.eye(rank)
-
-
-def covariance_conditional(
-    prior: NoisePrior, noise: Noise, scatter: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Return the Wishart degrees of freedom and inverse scale of the covariance's inverse."""
-    dof = len(scatter) + prior.covariance_dof
-    return dof + prior.count / len(scatter), dof * np.eye(len(scatter)) + noise.precision * scatter
-
-
-def _draw_wishart_root(
-    rng: Generator, dof: float, inverse_scale: np.ndarray, greedy: bool
-) -> np.ndarray:
-    size = len(inverse_scale)
-    if greedy:
-        bartlett = math.sqrt(dof) * np.eye(size)
-    else:
-        bartlett = np.tril(rng.standard_normal((size, size)), -1)
-        bartlett += np.diag(np.sqrt(rng.chisquare(dof - np.arange(size))))
-    # An upper root of the inverse scale keeps the result lower triangular.
-    upper = np.linalg.cholesky(inverse_scale[::-1, ::-1])[::-1, ::-1]
-    return solve_triangular(upper.T, bartlett, lower=True, check_finite=False)
-
-
-@njit(cache=True)
-def exchange_log_density(shift: float, arguments: tuple[float, float, float]) -> float:
-    """Return the log density of moving ``exp(shift)`` from the precision into one axis."""
-    power, axis_rate, precision_rate = arguments
-    return power * shift - axis_rate * np.exp(shift) - precision_rate * np.exp(-shift)
-
-
-@njit(cache=True)
-def _draw_exchange(rng: Generator, arguments: tuple[float, float, float]) -> float:
-    shift = 0.0
-    for _ in range(3):
-        shift = slice_step(rng, exchange_log_density, arguments, shift, 4.0)
-    return np.exp(shift)
-
-
-def exchange_conditional(
-    prior: NoisePrior, precision: float, axis: VarianceAxis | CovarianceAxis
-) -> tuple[float, float, float]:
-    """Return the arguments of `exchange_log_density`."""
-    if isinstance(axis, VarianceAxis):
-        power = prior.level_shape * len(axis.precisions)
-        rate = prior.level_shape * float(axis.precisions.sum())
-    else:
-        power = (axis.rank + prior.covariance_dof) * axis.rank / 2
-        rate = power * axis.null_precision
-    return power - prior.shape, rate, prior.rate * precision
-
-
-def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: int) -> Noise:
-    """Trade scale between the precision and one axis: the data see only their product."""
-    axis = noise.axes[position]
-    if not isinstance(axis, VarianceAxis | CovarianceAxis):
-        return noise
-    ratio = _draw_exchange(rng, exchange_conditional(prior, noise.precision, axis))
-    return noise.with_axis(position, axis.times(ratio))._replace(precision=noise.precision / ratio)
-
-
-def update_shapes(
-    rng: Generator,
-    prior: NoisePrior,
-    noise: Noise,
-    residual: np.ndarray,
-    frozen: Set[str],
-    greedy: bool,
-) -> tuple[Noise, float]:
-    """Update every axis that is not frozen; also return the whitened residual's new energy."""
-    free = [k for k, axis in enumerate(noise.axes) if axis.names and frozen.isdisjoint(axis.names)]
-    last = noise.axes[-1]
-    whitened = noise.whiten(residual, skip=residual.ndim - 1)
-    if isinstance(last, AutoregressiveAxis) and residual.ndim - 1 in free:
-        series = whitened.reshape(-1, last.rank)
-        products = noise.precision * autoregression.lagged_products(series, len(last.partials))
-        partials = autoregression.draw_partials(
-            rng, last.partials, products, prior.count / last.rank
-        )
-        noise = noise.with_axis(residual.ndim - 1, replace(last, partials=partials))
-    whitened = noise.axes[-1].whiten(whitened, residual.ndim - 1)
-
-    independent = sum(not axis.correlated for axis in noise.axes)
-    rows = whitened.reshape(*whitened.shape[:independent], -1)
-    squares = np.vecdot(rows, rows)
-    reweighting = np.ones((1,) * independent)
-    misfit = float(squares.sum())
-    for position in free:
-        axis = noise.axes[position]
-        if isinstance(axis, VarianceAxis):
-            precisions = gamma(rng, *level_conditional(prior, noise, position, squares), greedy)
-            ratio = along(precisions / axis.precisions, position, independent)
-            squares, reweighting = squares * ratio, reweighting * ratio
-            misfit = float(squares.sum())
-            noise = noise.with_axis(position, replace(axis, precisions=precisions))
-        elif isinstance(axis, CovarianceAxis):
-            whitened = (rows * np.sqrt(reweighting)[..., None]).reshape(whitened.shape)
-            scatter = covariance_scatter(axis, position, whitened)
-            root = _draw_wishart_root(rng, *covariance_conditional(prior, noise, scatter), greedy)
-            misfit = float(np.sum(root * (scatter @ root)))
-            noise = noise.with_axis(position, replace(axis, root=root))
-
-    energy = misfit * noise.precision
-    if PRECISION not in frozen:
-        for position in free:
-            noise = _exchange_scale(rng, prior, noise, position)
-    return noise, energy / noise.precision
+def slice_width(samples: float, greedy: bool) -> float:
+    """Return a slice for a partial autocorrelation: ten standard errors, or all of its range."""
+    return 4.0 if greedy else min(4.0, 10 / math.sqrt(samples))

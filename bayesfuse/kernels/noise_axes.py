@@ -1,4 +1,4 @@
-"""The noise's structure along one dim. The whole covariance is their Kronecker product.
+"""The noise's structure along one dim. Separable noise is their Kronecker product.
 
 A slice that is not `present` has no observed cell, and its noise has precision zero.
 """
@@ -60,9 +60,17 @@ class WhiteAxis:
         """Multiply columns by the precision matrix."""
         return self.band * columns
 
-    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+    def squared_norms(self, columns: np.ndarray) -> np.ndarray:
+        """Return each column's squared norm after whitening."""
+        return np.vecdot(columns, self.weigh(columns), axis=0)
+
+    def levels(self, axis: int, ndim: int) -> np.ndarray:
+        """Return a diagonal precision, shaped to broadcast along one axis."""
+        return along(self.band, axis, ndim)
+
+    def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         """Multiply one axis of a tensor by a square root of the precision matrix."""
-        return tensor * along(np.sqrt(self.band), axis, tensor.ndim)
+        return tensor * np.sqrt(self.levels(axis, tensor.ndim))
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
         """Give white noise this covariance along one axis."""
@@ -102,12 +110,14 @@ class VarianceAxis(WhiteAxis):
 class CovarianceAxis(WhiteAxis):
     """A full covariance inside the subspace that the data occupy.
 
-    There the precision is ``root @ root.T``, in the coordinates of `basis`. In the directions
-    of `null_basis` the data are constant (after an average reference, say), so they tell
-    nothing about the noise; the mean precision holds the signal to them there.
+    There the precision is ``root @ root.T``, in the coordinates that ``basis.T`` gives and
+    `mixing` takes back. In the directions of `null_basis` the data are constant (after an average
+    reference, say), so they tell nothing about the noise; the mean precision holds the signal to
+    them there.
     """
 
     basis: np.ndarray
+    mixing: np.ndarray
     null_basis: np.ndarray
     root: np.ndarray
 
@@ -168,21 +178,21 @@ class CovarianceAxis(WhiteAxis):
 
     @cached_property
     def variances(self) -> np.ndarray:
-        return np.sum((self.basis @ self.inverse_root.T) ** 2, axis=1)
+        return np.sum((self.mixing @ self.inverse_root.T) ** 2, axis=1)
 
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return self.precision @ columns
 
-    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
-        return _transform(self.whitener, tensor, axis)
+    def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
+        return _transform(self.whitener.T if transpose else self.whitener, tensor, axis)
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
-        return _transform(self.basis @ self.inverse_root.T @ self.basis.T, tensor, axis)
+        return _transform(self.mixing @ self.inverse_root.T, tensor.take(range(self.rank), axis), axis)
 
 
 @dataclass(frozen=True, eq=False)
 class AutoregressiveAxis(WhiteAxis):
-    """A stationary autoregression with unit innovations. Every slice counts as present."""
+    """A stationary autoregression with unit innovations. It is the last axis, and all present."""
 
     partials: np.ndarray
 
@@ -199,25 +209,59 @@ class AutoregressiveAxis(WhiteAxis):
         return replace(self, partials=np.array(values[self.names[0]]))
 
     @cached_property
+    def typical(self) -> np.ndarray:
+        """The partial autocorrelations that `band`, `whiten` and `colour` use."""
+        return self.partials
+
+    @cached_property
     def band(self) -> np.ndarray:
-        return autoregression.precision_band(self.partials, len(self.present))
+        return autoregression.precision_band(self.typical, len(self.present))
 
     @cached_property
     def variances(self) -> np.ndarray:
-        return np.full(len(self.present), 1 / np.prod(1 - self.partials**2))
+        return np.full(len(self.present), 1 / np.prod(1 - self.typical**2))
 
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return banded.multiply_columns(self.band, np.ascontiguousarray(columns))
 
-    def whiten(self, tensor: np.ndarray, axis: int) -> np.ndarray:
-        moved = np.ascontiguousarray(tensor.swapaxes(axis, -1))
-        series = autoregression.whiten(self.partials, moved.reshape(-1, moved.shape[-1]))
-        return series.reshape(moved.shape).swapaxes(axis, -1)
+    def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
+        filters = autoregression.whitening_filters(self.typical)[None]
+        return autoregression.whiten(filters, _rows(tensor), transpose).reshape(tensor.shape)
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
-        moved = np.ascontiguousarray(tensor.swapaxes(axis, -1))
-        series = autoregression.colour(self.partials, moved.reshape(-1, moved.shape[-1]))
-        return series.reshape(moved.shape).swapaxes(axis, -1)
+        filters = autoregression.whitening_filters(self.typical)[None]
+        return autoregression.colour(filters, _rows(tensor)).reshape(tensor.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceAxis(AutoregressiveAxis):
+    """An autoregression for each source, which are the rows of `partials`."""
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        return self.partials.mean(axis=0)
+
+    @cached_property
+    def filters(self) -> np.ndarray:
+        """Each source's `whitening_filters`."""
+        return np.array([autoregression.whitening_filters(own) for own in self.partials])
+
+    @cached_property
+    def gains(self) -> np.ndarray:
+        """Each source's standard deviation, at unit innovations."""
+        return np.prod(1 - self.partials**2, axis=1) ** -0.5
+
+    def filter(self, series: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """Whiten (..., source, sample) in time, each source by its own filter."""
+        return autoregression.whiten(self.filters, _rows(series), transpose).reshape(series.shape)
+
+    def unfilter(self, innovations: np.ndarray) -> np.ndarray:
+        """Undo `filter`."""
+        return autoregression.colour(self.filters, _rows(innovations)).reshape(innovations.shape)
+
+
+def _rows(tensor: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(tensor).reshape(-1, tensor.shape[-1])
 
 
 def _transform(matrix: np.ndarray, tensor: np.ndarray, axis: int) -> np.ndarray:

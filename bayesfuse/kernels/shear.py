@@ -28,6 +28,21 @@ class Side(NamedTuple):
     nonnegative: bool
 
 
+class Plane(NamedTuple):
+    """Two factors, and what the rest of the model contributes to their likelihood.
+
+    `rest` is the Gram matrix of the other dims with the amplitudes, and ``core[f, i, j]`` is the
+    data's product with ``rest``'s component f, `first`'s i and `second`'s j.
+    """
+
+    first: Side
+    second: Side
+    rest: np.ndarray
+    core: np.ndarray
+    precision: float
+    laplace: bool
+
+
 Line = tuple[float, float, Side, Side, bool, int, int, float]
 
 
@@ -42,12 +57,12 @@ def similar_pairs(gram: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
-def _log_prior(side: Side, laplace: bool, target: int, source: int, step: float) -> float:
+def _log_prior(side: Side, laplace: bool, target: int, source: int, size: float) -> float:
     """Return the part of the log prior that is not Gaussian."""
     total = 0.0
     if laplace or side.nonnegative:
         for i in range(side.profiles.shape[1]):
-            value = side.profiles[target, i] + step * side.profiles[source, i]
+            value = side.profiles[target, i] + size * side.profiles[source, i]
             if side.nonnegative and value < 0:
                 return -np.inf
             total -= laplace * abs(value)
@@ -56,12 +71,12 @@ def _log_prior(side: Side, laplace: bool, target: int, source: int, step: float)
 
 @njit(cache=True)
 def log_density(
-    step: float, arguments: Line
+    size: float, arguments: Line
 ) -> float:
     """Return the log conditional of a step, given the arguments that `conditional` returns."""
     linear, curvature, first, second, laplace, d, e, ratio = arguments
-    density = step * (linear - curvature * step / 2) + _log_prior(first, laplace, d, e, step)
-    return density + _log_prior(second, laplace, e, d, -ratio * step)
+    density = size * (linear - curvature * size / 2) + _log_prior(first, laplace, d, e, size)
+    return density + _log_prior(second, laplace, e, d, -ratio * size)
 
 
 @njit(cache=True)
@@ -73,38 +88,25 @@ def _normal_prior(side: Side, target: int, source: int) -> tuple[float, float]:
 
 
 @njit(cache=True)
-def _add(side: Side, target: int, source: int, step: float) -> None:
+def _add(side: Side, target: int, source: int, size: float) -> None:
     for i in range(side.profiles.shape[1]):
-        side.profiles[target, i] += step * side.profiles[source, i]
+        side.profiles[target, i] += size * side.profiles[source, i]
     for f in range(len(side.gram)):
-        side.gram[target, f] += step * side.gram[source, f]
+        side.gram[target, f] += size * side.gram[source, f]
     for f in range(len(side.gram)):
-        side.gram[f, target] += step * side.gram[f, source]
+        side.gram[f, target] += size * side.gram[f, source]
 
 
 @njit(cache=True)
-def conditional(
-    first: Side,
-    second: Side,
-    rest: np.ndarray,
-    core: np.ndarray,
-    precision: float,
-    laplace: bool,
-    d: int,
-    e: int,
-) -> tuple[Line, float]:
+def conditional(plane: Plane, d: int, e: int, product: float, square: float) -> tuple[Line, float]:
     """Return the line of one pair, and a curvature along it that the step does not change.
 
-    `rest` is the Gram matrix of the other dims with the amplitudes, and ``core[f, i, j]`` is the
-    data's product with ``rest``'s component f, `first`'s i and `second`'s j.
+    `product` and `square` are a unit step's whitened products with the signal and with itself.
     """
+    first, second, rest, core, precision, laplace = plane
     ratio = rest[d, e] / rest[e, e]
-    linear = core[d, e, d] - ratio * core[e, e, d]
-    for f in range(len(rest)):
-        linear -= first.gram[e, f] * second.gram[d, f] * (rest[d, f] - ratio * rest[e, f])
-    linear *= precision
-    unlike = max(rest[d, d] - ratio * rest[d, e], 0.0)
-    curvature = precision * first.gram[e, e] * second.gram[d, d] * unlike
+    linear = precision * (core[d, e, d] - ratio * core[e, e, d] - product)
+    curvature = precision * square
     first_linear, first_curvature = _normal_prior(first, d, e)
     second_linear, second_curvature = _normal_prior(second, e, d)
     total = curvature + first_curvature + ratio * ratio * second_curvature
@@ -114,39 +116,47 @@ def conditional(
 
 
 @njit(cache=True)
-def shear(
-    rng: Generator,
-    first: Side,
-    second: Side,
-    rest: np.ndarray,
-    core: np.ndarray,
-    precision: float,
-    laplace: bool,
-    greedy: bool,
+def step(
+    rng: Generator, plane: Plane, d: int, e: int, product: float, square: float, greedy: bool
 ) -> None:
-    """Shear each ordered pair of similar components, in place."""
-    similar, count = similar_pairs(rest), len(rest)
-    for d in range(count):
-        for e in range(count):
-            if not similar[d, e]:
-                continue
-            line, curvature = conditional(first, second, rest, core, precision, laplace, d, e)
-            linear, ratio = line[0], line[7]
-            if not curvature > 0:
-                continue
-            if greedy:
-                step = linear / curvature
-                if not log_density(step, line) > log_density(0.0, line):
-                    continue
-            elif laplace or first.nonnegative or second.nonnegative:
-                width = _SLICE_WIDTH_IN_SD / np.sqrt(curvature)
-                step = slice_step(rng, log_density, line, 0.0, width)
-            else:
-                step = (linear + np.sqrt(curvature) * rng.standard_normal()) / curvature
-            _add(first, d, e, step)
-            _add(second, e, d, -ratio * step)
-            for f in range(count):
-                for j in range(count):
-                    core[f, d, j] += step * core[f, e, j]
-                for i in range(count):
-                    core[f, i, e] -= ratio * step * core[f, i, d]
+    """Shear one ordered pair of components, in place."""
+    line, curvature = conditional(plane, d, e, product, square)
+    linear, ratio = line[0], line[7]
+    if not curvature > 0:
+        return
+    if greedy:
+        size = linear / curvature
+        if not log_density(size, line) > log_density(0.0, line):
+            return
+    elif plane.laplace or plane.first.nonnegative or plane.second.nonnegative:
+        size = slice_step(rng, log_density, line, 0.0, _SLICE_WIDTH_IN_SD / np.sqrt(curvature))
+    else:
+        size = (linear + np.sqrt(curvature) * rng.standard_normal()) / curvature
+    _add(plane.first, d, e, size)
+    _add(plane.second, e, d, -ratio * size)
+    for layer in plane.core:
+        for j in range(len(layer)):
+            layer[d, j] += size * layer[e, j]
+        for i in range(len(layer)):
+            layer[i, e] -= ratio * size * layer[i, d]
+
+
+@njit(cache=True)
+def separable_line(plane: Plane, d: int, e: int) -> tuple[float, float]:
+    """Return `conditional`'s `product` and `square` under separable noise."""
+    first, second, rest = plane.first.gram, plane.second.gram, plane.rest
+    ratio, product = rest[d, e] / rest[e, e], 0.0
+    for f in range(len(rest)):
+        product += first[e, f] * second[d, f] * (rest[d, f] - ratio * rest[e, f])
+    return product, first[e, e] * second[d, d] * max(rest[d, d] - ratio * rest[d, e], 0.0)
+
+
+@njit(cache=True)
+def shear_separable(rng: Generator, plane: Plane, greedy: bool) -> None:
+    """Shear each ordered pair of similar components, under separable noise."""
+    similar = similar_pairs(plane.rest)
+    for d in range(len(similar)):
+        for e in range(len(similar)):
+            if similar[d, e]:
+                product, square = separable_line(plane, d, e)
+                step(rng, plane, d, e, product, square, greedy)

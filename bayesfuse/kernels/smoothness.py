@@ -57,7 +57,8 @@ def _log_prior(log_length: float, size: int, prior: SmoothPrior) -> float:
 def roughness(length: float, course: np.ndarray) -> float:
     """Return ``course @ prior_band @ course``."""
     partials, gain = _process(length)
-    innovations = autoregression.whiten(partials, course.reshape(1, -1))[0]
+    innovations = np.zeros(len(course))
+    autoregression.add_filtered(autoregression.whitening_filters(partials), course, innovations)
     return gain * banded.inner(innovations, innovations)
 
 
@@ -131,6 +132,6 @@ def draw_smooth(
                 lengths[d], precisions[d], root = length, precision, proposed_root
         roots[d] = root
         draw_columns(rng, likelihood, factor, roots[d : d + 1], d, greedy)
-    for _ in range(PASSES - 1):
+    for _ in range(PASSES - 1 if count > 1 else 0):
         draw_columns(rng, likelihood, factor, roots, 0, greedy)
     return factor, lengths, precisions

@@ -6,20 +6,25 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 from scipy.linalg import null_space
+from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.missing import Gaps, find_gaps
-from bayesfuse.kernels.noise import Noise, NoisePrior
+from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import (
     AutoregressiveAxis,
     CovarianceAxis,
+    SourceAxis,
     VarianceAxis,
     WhiteAxis,
     along,
 )
+from bayesfuse.kernels.noise_updates import NoisePrior
+from bayesfuse.kernels.sources import SourceNoise
+from bayesfuse.kernels.unmixing import find_unmixing
 
 # In the order that the kernel wants its axes.
-KINDS = ("white", "variance", "covariance", "autoregressive")
+KINDS = ("white", "variance", "covariance", "autoregressive", "sources")
 
 # Each draw stores half a covariance matrix: 0.8 GB for a default run at this size.
 MOST_COVARIANCE_CHANNELS = 320
@@ -28,6 +33,8 @@ SHORTEST_SERIES = 4
 _FEWEST_REPEATS = 3
 # Below this share of observed neighbours, imputation mixes too slowly to learn a correlation.
 _FEWEST_NEIGHBOURS = 0.25
+# A spectrum for each source needs this many series, and this many samples for each channel.
+_FEWEST_SOURCE_SERIES, _SAMPLES_A_CHANNEL = 10, 20
 _LONGEST_MEMORY = 32
 # Single-precision rounding leaves about 1e-14 of the variance in an emptied direction.
 _NULL_VARIANCE = 1e-12
@@ -59,7 +66,21 @@ def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, s
         and _has_neighbours(observed, "channel")
     ):
         kinds["channel"] = "covariance"
+        samples = int(observed.any("channel").sum())
+        if (
+            kinds.get("time") == "autoregressive"
+            and samples >= _FEWEST_SOURCE_SERIES * sizes["time"]
+            and samples >= _SAMPLES_A_CHANNEL * sizes["channel"]
+            and not _has_gaps(observed, "time")
+        ):
+            kinds["time"] = "sources"
     return kinds
+
+
+def _has_gaps(observed: xr.DataArray, time: str) -> bool:
+    """Return whether anything is missing but whole slices of the dims other than `time`."""
+    present = [observed.any(set(observed.dims) - {dim}).sum() for dim in observed.dims if dim != time]
+    return int(observed.sum()) < observed.sizes[time] * math.prod(map(int, present))
 
 
 def _has_neighbours(observed: xr.DataArray, dim: str) -> bool:
@@ -76,9 +97,17 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
             raise ValueError(f"`noise` names the unknown dim {dim!r}. Choose from {x.dims}.")
         if kind not in KINDS:
             raise ValueError(f"`noise` gives {dim!r} the kind {kind!r}. Choose from {KINDS}.")
-        if kind in KINDS[2:] and list(request.values()).count(kind) > 1:
-            raise ValueError(f"`noise` may give the kind {kind!r} to one dim only.")
-        if kind == "autoregressive" and x.sizes[dim] < SHORTEST_SERIES:
+        alike = KINDS[3:] if kind in KINDS[3:] else (kind,)
+        if kind in KINDS[2:] and sum(other in alike for other in request.values()) > 1:
+            raise ValueError(f"`noise` may give the kinds {alike} to one dim only.")
+        if kind == "sources" and (
+            "covariance" not in request.values() or _has_gaps(x.notnull(), dim)
+        ):
+            raise ValueError(
+                "`noise`: 'sources' needs a dim of the kind 'covariance', and no missing cells. "
+                "Use 'autoregressive'."
+            )
+        if kind in KINDS[3:] and x.sizes[dim] < SHORTEST_SERIES:
             raise ValueError(f"`noise`: an autoregression needs {SHORTEST_SERIES} samples.")
         if kind == "covariance" and x.sizes[dim] > MOST_COVARIANCE_CHANNELS:
             raise ValueError(
@@ -103,27 +132,40 @@ def _occupied_basis(x: xr.DataArray, dim: str, present: np.ndarray) -> np.ndarra
     return identity if occupied.all() or not occupied.any() else identity @ directions[:, occupied]
 
 
-def unit_noise(
-    x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | None = None
-) -> Noise:
-    """Return white noise of this structure, with its axes in the kernel's order."""
+def _source_basis(x: xr.DataArray, dim: str, time: str, basis: np.ndarray) -> np.ndarray:
+    slabs = x.transpose(..., dim, time).values.reshape(-1, x.sizes[dim], x.sizes[time])
+    slabs = np.nan_to_num(slabs[~np.isnan(slabs).all(axis=(1, 2))]) / np.nanmax(np.abs(slabs))
+    return basis @ find_unmixing(basis.T @ slabs).T
+
+
+def unit_noise(x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | None = None) -> Noise:
+    """Return noise of this structure at unit parameters, with its axes in the kernel's order."""
+    dims = sorted(kinds, key=lambda dim: (max(1, KINDS.index(kinds[dim])), x.sizes[dim], dim))
+    x, by_source = x.transpose(*dims), kinds[dims[-1]] == "sources"
     observed = x.notnull()
     axes: list[WhiteAxis] = []
-    for dim in sorted(kinds, key=lambda d: (max(1, KINDS.index(kinds[d])), x.sizes[d], d)):
-        present = observed.any([other for other in x.dims if other != dim]).values
+    for dim in dims:
+        present = observed.any([other for other in dims if other != dim]).values
         size = len(present)
+        order = int(np.clip(size // 8, 2, _LONGEST_MEMORY))
         if kinds[dim] == "white":
             axes.append(WhiteAxis(dim, present))
         elif kinds[dim] == "variance":
             axes.append(VarianceAxis(dim, present, np.ones(size)))
-        elif kinds[dim] == "covariance":
-            basis = _occupied_basis(x, dim, present) if basis is None else basis
-            null_basis = np.eye(size)[:, present] @ null_space(basis[present].T)
-            axes.append(CovarianceAxis(dim, present, basis, null_basis, np.eye(basis.shape[1])))
-        else:
-            order = int(np.clip(size // 8, 2, _LONGEST_MEMORY))
+        elif kinds[dim] == "autoregressive":
             axes.append(AutoregressiveAxis(dim, np.ones(size, bool), np.zeros(order)))
-    return Noise(1.0, tuple(axes))
+        elif kinds[dim] == "sources":
+            axes.append(SourceAxis(dim, present, np.zeros((axes[-1].rank, order))))
+        else:
+            # Rounding depends on the number of threads, and the same seed must give the same fit.
+            with threadpool_limits(1):
+                if basis is None:
+                    basis = _occupied_basis(x, dim, present)
+                    basis = _source_basis(x, dim, dims[-1], basis) if by_source else basis
+                null_basis = np.eye(size)[:, present] @ null_space(basis[present].T)
+                mixing, root = np.linalg.pinv(basis).T, np.eye(basis.shape[1])
+            axes.append(CovarianceAxis(dim, present, basis, mixing, null_basis, root))
+    return (SourceNoise if by_source else Noise)(1.0, tuple(axes))
 
 
 def gaps_and_prior(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import xarray as xr
+from proof_cases import signal_of
 
 import bayesfuse as bf
-from proof_cases import signal_of
 
 SIMULATORS = {
     "cp": lambda **options: bf.simulate.cp((6, 7, 8, 3), 2, **options),

@@ -28,14 +28,16 @@ def test_contraction_matches_tensorly(rng, shape):
 @pytest.mark.parametrize(("order", "size"), [(2, 4), (5, 10), (7, 60), (3, 3000)])
 def test_autoregression_is_exact_and_stationary(rng, order, size):
     partials, series = rng.uniform(-0.9, 0.9, order), rng.standard_normal((70, size))
-    innovations = autoregression.whiten(partials, series)
-    np.testing.assert_allclose(autoregression.colour(partials, innovations), series, atol=1e-8)
+    filters = autoregression.whitening_filters(partials)[None]
+    innovations, taps = autoregression.whiten(filters, series, False), filters[0, -1]
+    np.testing.assert_allclose(autoregression.colour(filters, innovations), series, atol=1e-8)
     products = autoregression.lagged_products(series, order)
-    assert autoregression.energy(partials, products) == pytest.approx(np.sum(innovations**2))
+    assert taps @ products @ taps == pytest.approx(np.sum(innovations**2))
 
     size = min(size, 60)
     precision = banded.multiply_columns(autoregression.precision_band(partials, size), np.eye(size))
-    whitener = autoregression.whiten(partials, np.eye(size))
+    whitener = autoregression.whiten(filters, np.eye(size), False)
+    np.testing.assert_allclose(autoregression.whiten(filters, np.eye(size), True), whitener.T)
     covariance = np.linalg.inv(precision)
     np.testing.assert_allclose(precision, whitener @ whitener.T, atol=1e-10)
     np.testing.assert_allclose(covariance, linalg.toeplitz(covariance[0]), atol=1e-6)

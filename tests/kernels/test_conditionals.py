@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from proof_cases import CASES, HYPERPRIORS, SOURCES, draw_prior, model_of
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayesfuse as bf
-from bayesfuse.kernels import ard, autoregression, banded, cp, noise, shear, smoothness
-from bayesfuse.kernels.cp_likelihood import FactorProducts
+from bayesfuse.kernels import ard, autoregression, banded, cp, shear, smoothness
+from bayesfuse.kernels import noise_updates as noise
 from bayesfuse.kernels.cp_state import IMPUTED, from_values, residual_of, to_values
 from bayesfuse.kernels.factor_draws import column_linear
 from bayesfuse.kernels.missing import impute
+from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis, VarianceAxis
 from bayesfuse.kernels.products import hadamard
+from bayesfuse.kernels.sources import SourceNoise, source_evidence
 from bayesfuse.models.record import blueprint_of
 from bayesfuse.sampling.trace import UNCOMPILED
-from proof_cases import CASES, HYPERPRIORS, draw_prior, model_of
 
 
 class Pair:
@@ -33,11 +35,15 @@ class Pair:
             from_values(self.problem, {name: values[k] for name, values in draws.items()})
             for k in range(2)
         )
-        self.products = FactorProducts(self.problem, self.state)
+        self.products = cp.products_of(self.problem, self.state)
         self.residual = residual_of(self.problem, self.state)
 
     def logp(self, **changes):
         return float(self._logp(to_values(self.problem, self.state._replace(**changes))))
+
+    def likelihoods(self, position):
+        factor, amplitudes = self.state.factors[position], self.state.amplitudes
+        return self.products.likelihoods(position, factor, amplitudes)
 
     def with_factors(self, replacements):
         return tuple(replacements.get(k, factor) for k, factor in enumerate(self.state.factors))
@@ -49,17 +55,18 @@ class Pair:
 
 @functools.cache
 def pair_of(name):
-    if name != "average-reference":
+    if name in CASES:
         return Pair(model_of(name))
-    data = bf.simulate.cp((4, 6, 4), 2, random_seed=0).data
-    return Pair(bf.models.cp(data - data.mean("channel"), 2, hyperpriors=HYPERPRIORS))
+    data = bf.simulate.cp((4, 6, 4, 2), 2, random_seed=0).data
+    options = SOURCES if "sources" in name else {}
+    return Pair(bf.models.cp(data - data.mean("channel"), 2, hyperpriors=HYPERPRIORS, **options))
 
 
-NAMES = [*CASES, "average-reference"]
-CORRELATED = [name for name in NAMES if "learned" in name]
-CORRELATED += ["absent-slices", "four-way", "average-reference"]
+NAMES = [*CASES, "average-reference-learned", "average-reference-sources"]
+CORRELATED = [name for name in NAMES if "learned" in name or "sources" in name]
+CORRELATED += ["absent-slices", "four-way"]
 MASKED = ["missing-white", "levels-one-missing"]
-SMOOTH = ["learned", "missing-learned", "levels-one-missing", "matrix", "four-way"]
+SMOOTH = ["learned", "sources", "missing-learned", "levels-one-missing", "matrix", "four-way"]
 
 
 def assert_same_change(conditional, model):
@@ -71,20 +78,23 @@ def assert_same_change(conditional, model):
 def test_factor(name):
     pair = pair_of(name)
     for k, prior in enumerate(pair.problem.factor_priors):
-        linear, gram, band = pair.products.likelihood(k)
-        conditional, model = [], []
-        for factor in (pair.state.factors[k], pair.other.factors[k]):
-            scaled = factor * pair.state.amplitudes
-            pull = np.vecdot(gram, banded.multiply_columns(band, scaled)[:, None])
-            if prior.smooth:
-                penalty = sum(map(smoothness.roughness, pair.state.lengths, factor.T.copy())) / 2
-            elif pair.problem.relevance_prior.laplace:
-                penalty = np.abs(factor).sum()
-            else:
-                penalty = np.sum(factor**2) / 2
-            conditional.append(np.sum((linear - pull / 2) * scaled) - penalty)
-            model.append(pair.logp(factors=pair.with_factors({k: factor})))
-        assert_same_change(conditional, model)
+        for group, (linear, gram, band) in pair.likelihoods(k):
+            conditional, model = [], []
+            for source in (pair.state, pair.other):
+                factor = pair.state.factors[k].copy()
+                factor[:, group] = source.factors[k][:, group]
+                scaled = (factor * pair.state.amplitudes)[:, group].copy()
+                pull = np.vecdot(gram, banded.multiply_columns(band, scaled)[:, None])
+                if prior.smooth:
+                    lengths = pair.state.lengths
+                    penalty = sum(map(smoothness.roughness, lengths, factor.T.copy())) / 2
+                elif pair.problem.relevance_prior.laplace:
+                    penalty = np.abs(factor).sum()
+                else:
+                    penalty = np.sum(factor**2) / 2
+                conditional.append(np.sum((linear - pull / 2) * scaled) - penalty)
+                model.append(pair.logp(factors=pair.with_factors({k: factor})))
+            assert_same_change(conditional, model)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -124,10 +134,15 @@ def test_shear(name):
             precision, core = 0.0, np.zeros((2, 2, 2))
         else:
             precision = state.noise.precision
-            core = pair.products.pair_core(state.data, m, n) * state.amplitudes[:, None, None]
+            core = pair.products.pair_core(state.weighted, m, n) * state.amplitudes[:, None, None]
         sides = [cp.shear_side(priors[k], pair.products, k, state.lengths) for k in (m, n)]
         laplace = pair.problem.relevance_prior.laplace
-        line, _ = shear.conditional(*sides, rest, core.copy(), precision, laplace, 0, 1)
+        plane = shear.Plane(*sides, rest, core.copy(), precision, laplace)
+        if isinstance(state.noise, SourceNoise):
+            terms = pair.products.line((m, n), state.amplitudes, rest[0, 1] / rest[1, 1], 0, 1)
+        else:
+            terms = shear.separable_line(plane, 0, 1)
+        line, _ = shear.conditional(plane, 0, 1, *terms)
         steps, model = [0.0, 1e-3], []
         for step in steps:
             first = state.factors[m] @ [[1, 0], [step, 1]]
@@ -143,8 +158,8 @@ def test_smoothness(name):
     state = pair.state
     k, prior = next((k, p.smooth) for k, p in enumerate(pair.problem.factor_priors) if p.smooth)
     scaled = state.factors[k] * state.amplitudes
-    course, likelihood = scaled[:, 0].copy(), pair.products.likelihood(k)
-    linear = column_linear(likelihood, scaled, 0)
+    course, (group, likelihood) = scaled[:, 0].copy(), next(pair.likelihoods(k))
+    linear = column_linear(likelihood, scaled[:, group].copy(), 0)
     given_course, integrated, model = [], [], []
     for length, precision in ((0.8, 1.3), (2.5, 0.6)):
         amplitudes = np.array([precision**-0.5, state.amplitudes[1]])
@@ -179,7 +194,7 @@ def test_noise_precision(name):
     values = [0.7, 1.6]
     assert_same_change(
         stats.gamma.logpdf(values, shape, 0, 1 / rate),
-        [pair.logp(noise=pair.state.noise._replace(precision=value)) for value in values],
+        [pair.logp(noise=pair.state.noise.with_precision(value)) for value in values],
     )
 
 
@@ -221,17 +236,24 @@ def test_noise_autoregression(name):
     pair = pair_of(name)
     current = pair.state.noise
     ((k, axis, other),) = pair.axes(AutoregressiveAxis)
-    series = current.whiten(pair.residual, skip=k).reshape(-1, axis.rank)
-    products = current.precision * autoregression.lagged_products(series, len(axis.partials))
-    count = pair.problem.noise_prior.count / axis.rank
-    for lag in range(len(axis.partials)):
-        arguments = autoregression.partial_conditional(axis.partials, lag, products, count)
-        moved = np.where(np.arange(len(axis.partials)) == lag, other.partials, axis.partials)
-        both = (axis.partials, moved)
-        assert_same_change(
-            [autoregression.partial_log_density(values[lag], arguments) for values in both],
-            [pair.logp(noise=current.with_axis(k, replace(axis, partials=p))) for p in both],
-        )
+    count = pair.problem.noise_prior.count
+    for index in np.ndindex(axis.partials.shape):
+        if isinstance(current, SourceNoise):
+            series = current.space.basis.T @ Noise(1.0, current.axes[:-2]).whiten(pair.residual)
+            series = series.reshape(-1, *series.shape[-2:])
+            precision, order = current.precision * current.coupling, axis.partials.shape[1]
+            evidence = source_evidence(
+                series, axis.filter(series), precision, index[0], order, float(len(series))
+            )
+        else:
+            evidence = current.evidence(Noise(1.0, current.axes[:-1]).whiten(pair.residual), count)
+        conditional, model = [], []
+        for value in (axis.partials[index], other.partials[index]):
+            partials = axis.partials.copy()
+            arguments = (partials[index[:-1]], index[-1], evidence)
+            conditional.append(autoregression.partial_log_density(value, arguments))
+            model.append(pair.logp(noise=current.with_axis(k, replace(axis, partials=partials))))
+        assert_same_change(conditional, model)
 
 
 @pytest.mark.parametrize("name", CORRELATED)
@@ -245,7 +267,7 @@ def test_exchange_of_noise_scale(name):
         shifts, model = [0.0, 0.4], []
         for shift in shifts:
             moved = current.with_axis(k, axis.times(np.exp(shift)))
-            logp = pair.logp(noise=moved._replace(precision=current.precision / np.exp(shift)))
+            logp = pair.logp(noise=moved.with_precision(current.precision / np.exp(shift)))
             model.append(logp + (sum(powers) - 1) * shift)
         assert_same_change([noise.exchange_log_density(s, arguments) for s in shifts], model)
 

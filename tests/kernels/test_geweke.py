@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from proof_cases import CASES, draw_prior, model_of
 from scipy import stats
 
 from bayesfuse.kernels.cp import sweep
 from bayesfuse.kernels.cp_state import IMPUTED, from_values, to_values
 from bayesfuse.models.record import blueprint_of
-from proof_cases import CASES, draw_prior, model_of
 
 
 def with_fresh_data(rng, problem, values):

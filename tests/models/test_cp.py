@@ -1,13 +1,13 @@
 import numpy as np
 import pymc as pm
 import pytest
+from proof_cases import draw_prior, model_of, signal_of
 from scipy import stats
 
 import bayesfuse as bf
 from bayesfuse.kernels.cp_state import from_values
 from bayesfuse.models.record import blueprint_of
 from bayesfuse.sampling.trace import UNCOMPILED
-from proof_cases import draw_prior, model_of, signal_of
 
 DATA = bf.simulate.cp((4, 8, 5), 2, random_seed=0).data
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import tlviz
 import xarray as xr
-
-import bayesfuse as bf
 from fitting import quick_fit
 from proof_cases import signal_of
+
+import bayesfuse as bf
 
 DIMS = ("a", "b", "c")
 

@@ -7,9 +7,9 @@ import mne
 import numpy as np
 import pytest
 import xarray as xr
+from fitting import quick_fit
 
 import bayesfuse as bf
-from fitting import quick_fit
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -4,9 +4,9 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from proof_cases import CASES, MAIN_CASES, signal_of
 
 import bayesfuse as bf
-from proof_cases import CASES, MAIN_CASES, signal_of
 
 
 def invariants(idata, dims):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from proof_cases import MAIN_CASES, draw_prior, signal_of
 
 import bayesfuse as bf
 from bayesfuse.kernels.cp_state import IMPUTED, from_values
 from bayesfuse.models.record import blueprint_of
-from proof_cases import MAIN_CASES, draw_prior, signal_of
 
 DATA_SETS = 200
 SIZES = (("channel", 5), ("time", 12), ("trial", 6))

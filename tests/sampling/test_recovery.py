@@ -4,10 +4,10 @@ import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
+from fitting import covered, default_fit, order_of, quick_fit, relative_error
 from tensorly.datasets import load_kinetic
 
 import bayesfuse as bf
-from fitting import covered, default_fit, order_of, quick_fit, relative_error
 
 slow = pytest.mark.slow
 

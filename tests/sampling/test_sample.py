@@ -4,13 +4,13 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from fitting import order_of, quick_fit, relative_error
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from proof_cases import signal_of
 
 import bayesfuse as bf
 from bayesfuse.sampling.convergence import ConvergenceWarning
-from fitting import order_of, quick_fit, relative_error
-from proof_cases import signal_of
 
 DATA, TRUTH = bf.simulate.cp((10, 32, 16), rank=2, snr_db=5.0, random_seed=0)
 QUIET = {"random_seed": 3, "progressbar": False, "compute_convergence_checks": False}

@@ -1,0 +1,162 @@
+"""Conditionals of the noise, given a residual."""
+
+import math
+from collections.abc import Set
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+from scipy.linalg import solve_triangular
+
+from bayesfuse.kernels.noise import PRECISION, Noise
+from bayesfuse.kernels.noise_axes import (
+    AutoregressiveAxis,
+    CovarianceAxis,
+    VarianceAxis,
+    along,
+)
+from bayesfuse.kernels.variates import gamma, slice_step
+
+
+class NoisePrior(NamedTuple):
+    """The noise's hyperpriors, and the number of observed values that each level rests on."""
+
+    shape: float
+    rate: float
+    level_shape: float
+    covariance_dof: float
+    slice_counts: tuple[np.ndarray, ...]
+
+    @property
+    def count(self) -> float:
+        """The number of independent values in the data."""
+        return float(self.slice_counts[0].sum())
+
+
+def precision_conditional(prior: NoisePrior, misfit: float) -> tuple[float, float]:
+    """Return the Gamma shape and rate of the precision, given the whitened residual's energy."""
+    return prior.shape + prior.count / 2, prior.rate + max(misfit, 0.0) / 2
+
+
+def level_conditional(
+    prior: NoisePrior, noise: Noise, position: int, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Gamma shapes and rates of one axis's levels, given the whitened squares."""
+    others = tuple(k for k in range(squares.ndim) if k != position)
+    sums = squares.sum(axis=others) * noise.axes[position].variances
+    shape = prior.level_shape + prior.slice_counts[position] / 2
+    return shape, prior.level_shape + noise.precision * sums / 2
+
+
+def covariance_scatter(axis: CovarianceAxis, position: int, whitened: np.ndarray) -> np.ndarray:
+    """Return S such that the residual's energy under any precision P is ``trace(P @ S)``."""
+    slabs = whitened.reshape(math.prod(whitened.shape[:position]), whitened.shape[position], -1)
+    if slabs.shape[2] < slabs.shape[1]:
+        slabs = slabs.swapaxes(0, 1).reshape(1, slabs.shape[1], -1)
+    scatter = (slabs @ slabs.swapaxes(1, 2)).sum(axis=0)
+    rank = axis.rank
+    outside = np.trace(scatter[rank:, rank:]) / (axis.null_precision * rank)
+    return axis.inverse_root.T @ scatter[:rank, :rank] @ axis.inverse_root + outside * np.eye(rank)
+
+
+def covariance_conditional(
+    prior: NoisePrior, noise: Noise, scatter: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Return the Wishart degrees of freedom and inverse scale of the covariance's inverse."""
+    dof = len(scatter) + prior.covariance_dof
+    return dof + prior.count / len(scatter), dof * np.eye(len(scatter)) + noise.precision * scatter
+
+
+def _draw_wishart_root(
+    rng: Generator, dof: float, inverse_scale: np.ndarray, greedy: bool
+) -> np.ndarray:
+    size = len(inverse_scale)
+    if greedy:
+        bartlett = math.sqrt(dof) * np.eye(size)
+    else:
+        bartlett = np.tril(rng.standard_normal((size, size)), -1)
+        bartlett += np.diag(np.sqrt(rng.chisquare(dof - np.arange(size))))
+    # An upper root of the inverse scale keeps the result lower triangular.
+    upper = np.linalg.cholesky(inverse_scale[::-1, ::-1])[::-1, ::-1]
+    return solve_triangular(upper.T, bartlett, lower=True, check_finite=False)
+
+
+@njit(cache=True)
+def exchange_log_density(shift: float, arguments: tuple[float, float, float]) -> float:
+    """Return the log density of moving ``exp(shift)`` from the precision into one axis."""
+    power, axis_rate, precision_rate = arguments
+    return power * shift - axis_rate * np.exp(shift) - precision_rate * np.exp(-shift)
+
+
+@njit(cache=True)
+def _draw_exchange(rng: Generator, arguments: tuple[float, float, float]) -> float:
+    shift = 0.0
+    for _ in range(3):
+        shift = slice_step(rng, exchange_log_density, arguments, shift, 4.0)
+    return np.exp(shift)
+
+
+def exchange_conditional(
+    prior: NoisePrior, precision: float, axis: VarianceAxis | CovarianceAxis
+) -> tuple[float, float, float]:
+    """Return the arguments of `exchange_log_density`."""
+    if isinstance(axis, VarianceAxis):
+        power = prior.level_shape * len(axis.precisions)
+        rate = prior.level_shape * float(axis.precisions.sum())
+    else:
+        power = (axis.rank + prior.covariance_dof) * axis.rank / 2
+        rate = power * axis.null_precision
+    return power - prior.shape, rate, prior.rate * precision
+
+
+def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: int) -> Noise:
+    """Trade scale between the precision and one axis: the data see only their product."""
+    axis = noise.axes[position]
+    if not isinstance(axis, VarianceAxis | CovarianceAxis):
+        return noise
+    ratio = _draw_exchange(rng, exchange_conditional(prior, noise.precision, axis))
+    return noise.with_axis(position, axis.times(ratio)).with_precision(noise.precision / ratio)
+
+
+def update_shapes(
+    rng: Generator,
+    prior: NoisePrior,
+    noise: Noise,
+    residual: np.ndarray,
+    frozen: Set[str],
+    greedy: bool,
+) -> tuple[Noise, float]:
+    """Update every axis that is not frozen; also return the whitened residual's new energy."""
+    free = [k for k, axis in enumerate(noise.axes) if axis.names and frozen.isdisjoint(axis.names)]
+    if isinstance(noise.axes[-1], AutoregressiveAxis) and residual.ndim - 1 in free:
+        noise, whitened = noise.update_memory(rng, residual, prior.count, greedy)
+    else:
+        whitened = noise.whiten(residual)
+
+    independent = sum(not axis.correlated for axis in noise.axes)
+    rows = whitened.reshape(*whitened.shape[:independent], -1)
+    squares = np.vecdot(rows, rows)
+    reweighting = np.ones((1,) * independent)
+    misfit = float(squares.sum())
+    for position in free:
+        axis = noise.axes[position]
+        if isinstance(axis, VarianceAxis):
+            precisions = gamma(rng, *level_conditional(prior, noise, position, squares), greedy)
+            ratio = along(precisions / axis.precisions, position, independent)
+            squares, reweighting = squares * ratio, reweighting * ratio
+            misfit = float(squares.sum())
+            noise = noise.with_axis(position, replace(axis, precisions=precisions))
+        elif isinstance(axis, CovarianceAxis):
+            whitened = (rows * np.sqrt(reweighting)[..., None]).reshape(whitened.shape)
+            scatter = covariance_scatter(axis, position, whitened)
+            root = _draw_wishart_root(rng, *covariance_conditional(prior, noise, scatter), greedy)
+            misfit = float(np.sum(root * (scatter @ root)))
+            noise = noise.with_axis(position, replace(axis, root=root))
+
+    energy = misfit * noise.precision
+    if PRECISION not in frozen:
+        for position in free:
+            noise = _exchange_scale(rng, prior, noise, position)
+    return noise, energy / noise.precision

@@ -1,0 +1,167 @@
+"""Noise in which each spatial source has its own spectrum.
+
+EEG noise is not separable: drift, alpha and mains hum each come from their own places. So the
+channels are unmixed into sources by a fixed matrix, each source follows its own autoregression,
+and the sources' innovations have a full covariance. With equal spectra this is separable noise.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+from numba import njit
+from numpy.random import Generator
+
+from bayesfuse.kernels import autoregression
+from bayesfuse.kernels.autoregression import Evidence
+from bayesfuse.kernels.noise import Noise, slice_width
+from bayesfuse.kernels.noise_axes import CovarianceAxis, SourceAxis, WhiteAxis
+from bayesfuse.kernels.products import hadamard
+
+
+@njit(cache=True, fastmath=True)
+def source_evidence(
+    series: np.ndarray,
+    innovations: np.ndarray,
+    precision: np.ndarray,
+    source: int,
+    order: int,
+    count: float,
+) -> Evidence:
+    """Return the evidence about one source's spectrum, from arrays of (slab, source, sample)."""
+    slabs, sources, size = series.shape
+    own, others = series[:, source].copy(), np.zeros((slabs, size))
+    cross = np.zeros((order + 1, order + 1))
+    for slab in range(slabs):
+        pull = others[slab]
+        for other in range(sources):
+            weight, row = (other != source) * precision[source, other], innovations[slab, other]
+            for t in range(size):
+                pull[t] += weight * row[t]
+        for t in range(order):
+            for lag in range(t + 1):
+                cross[t, lag] += pull[t] * own[slab, t - lag]
+    for lag, total in enumerate(autoregression.lag_totals(others, own, order, order)):
+        cross[order, lag] = total
+    products = precision[source, source] * autoregression.lagged_products(own, order)
+    return Evidence(products, cross, count)
+
+
+@njit(cache=True)
+def _draw_spectra(
+    rng: Generator,
+    partials: np.ndarray,
+    series: np.ndarray,
+    innovations: np.ndarray,
+    precision: np.ndarray,
+    count: float,
+    width: float,
+) -> None:
+    """Update each source's partials in place, and its innovations with them."""
+    for source, own in enumerate(partials):
+        evidence = source_evidence(series, innovations, precision, source, len(own), count)
+        autoregression.draw_partials(rng, own, evidence, width)
+        filters = autoregression.whitening_filters(own)
+        for slab in range(len(series)):
+            row = innovations[slab, source]
+            row[:] = 0.0
+            autoregression.add_filtered(filters, series[slab, source], row)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceNoise(Noise):
+    """Noise whose last two axes are a covariance and the sources' autoregressions.
+
+    Taken alone, those axes describe the nearest separable noise, which has the mean spectrum.
+    """
+
+    @property
+    def space(self) -> CovarianceAxis:
+        """The covariance of the innovations; its `basis` unmixes the channels."""
+        return cast(CovarianceAxis, self.axes[-2])
+
+    @property
+    def memory(self) -> SourceAxis:
+        """The sources' autoregressions."""
+        return cast(SourceAxis, self.axes[-1])
+
+    @cached_property
+    def coupling(self) -> np.ndarray:
+        """The precision matrix of the sources' innovations."""
+        return self.space.root @ self.space.root.T
+
+    def _level(self, tensor: np.ndarray) -> np.ndarray:
+        for position, axis in enumerate(self.axes[:-2]):
+            tensor = axis.whiten(tensor, position)
+        return tensor
+
+    def _stack(self, innovations: np.ndarray, tensor: np.ndarray) -> np.ndarray:
+        whitened = self.space.root.T @ innovations
+        if not self.space.null_basis.size:
+            return whitened
+        return np.concatenate([whitened, self.space.whitener[self.space.rank :] @ tensor], axis=-2)
+
+    def whiten(self, tensor: np.ndarray) -> np.ndarray:
+        tensor = self._level(tensor)
+        return self._stack(self.memory.filter(self.space.basis.T @ tensor), tensor)
+
+    def weigh(self, tensor: np.ndarray) -> np.ndarray:
+        space = self.space
+        innovations = self.coupling @ self.memory.filter(space.basis.T @ tensor)
+        weighted = space.basis @ self.memory.filter(innovations, transpose=True)
+        if space.null_basis.size:
+            weighted += space.null_precision * space.null_basis @ (space.null_basis.T @ tensor)
+        for position, axis in enumerate(self.axes[:-2]):
+            weighted *= axis.levels(position, tensor.ndim)
+        return weighted
+
+    def patterns(self, maps: np.ndarray, courses: np.ndarray) -> np.ndarray:
+        """Return the whitened outer products of paired columns, a row for each pair."""
+        products = maps.T[:, :, None] * courses.T[:, None, :]
+        series = (maps.T @ self.space.basis)[:, :, None] * courses.T[:, None, :]
+        whitened = self._stack(self.memory.filter(series), products)
+        return whitened.reshape(len(whitened), math.prod(whitened.shape[1:]))
+
+    def squared_norms(self, factors: list[np.ndarray]) -> np.ndarray:
+        patterns = self.patterns(*factors[-2:])
+        gains = [axis.squared_norms(f) for axis, f in zip(self.axes[:-2], factors, strict=False)]
+        return hadamard([*gains, np.vecdot(patterns, patterns)])
+
+    def snapshot(self) -> Noise:
+        space = replace(self.space, root=self.space.root / self.memory.gains[:, None])
+        time = WhiteAxis(self.memory.dim, self.memory.present)
+        return Noise(self.precision, (*self.axes[:-2], space, time))
+
+    def as_separable(self, tensor: np.ndarray) -> np.ndarray:
+        innovations = self.memory.filter(self.space.basis.T @ tensor)
+        return self.space.mixing @ self.memory.colour(innovations, tensor.ndim - 1)
+
+    def draw(self, rng: Generator) -> np.ndarray:
+        space, memory = self.space, self.memory
+        leading = [len(axis.present) for axis in self.axes[:-2]]
+        white = rng.standard_normal((*leading, space.rank, memory.rank))
+        tensor = space.mixing @ memory.unfilter(space.inverse_root.T @ white)
+        for position, axis in enumerate(self.axes[:-2]):
+            tensor = axis.colour(tensor, position)
+        return tensor / math.sqrt(self.precision)
+
+    def update_memory(
+        self, rng: Generator, residual: np.ndarray, count: float, greedy: bool
+    ) -> tuple[Noise, np.ndarray]:
+        residual, partials = self._level(residual), self.memory.partials.copy()
+        series = self.space.basis.T @ residual
+        innovations, shape = self.memory.filter(series), (-1, *series.shape[-2:])
+        samples = count / self.space.rank
+        _draw_spectra(
+            rng,
+            partials,
+            series.reshape(shape),
+            innovations.reshape(shape),
+            self.precision * self.coupling,
+            samples / self.memory.rank,
+            slice_width(samples, greedy),
+        )
+        noise = self.with_axis(len(self.axes) - 1, replace(self.memory, partials=partials))
+        return noise, self._stack(innovations, residual)

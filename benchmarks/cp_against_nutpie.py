@@ -53,7 +53,9 @@ def score(name: str, idata: xr.DataTree, seconds: float, signal: xr.DataArray) -
     draws = draws.sum(axis=-1)
     ess = az.ess(draws, chain_axis=0, draw_axis=1).min()
     error = np.sqrt(np.mean((draws.mean(axis=(0, 1)) - signal.values[*cells.values()]) ** 2))
-    print(f"{name:20} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}")
+    print(
+        f"{name:20} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}"
+    )
     return ess / seconds
 
 
@@ -82,7 +84,9 @@ def main() -> None:
                 compiled, chains=CORES, cores=CORES, seed=options.seed, progress_bar=False
             )
             peer = max(peer, score(name, idata, time.perf_counter() - start, truth["signal"]))
-    print(f"Ratio: {np.median(rates) / peer:.0f} (from {min(rates) / peer:.0f} to {max(rates) / peer:.0f})")
+    print(
+        f"Ratio: {np.median(rates) / peer:.0f} (from {min(rates) / peer:.0f} to {max(rates) / peer:.0f})"
+    )
 
 
 if __name__ == "__main__":

@@ -49,26 +49,28 @@ class Case(NamedTuple):
 
 
 WHITE = {"noise": "white"}
+# "auto" chooses these on data of a real size.
+LEARNED = {"noise": {"channel": "covariance", "time": "autoregressive", "trial": "variance"}}
 SOURCES = {"noise": {"channel": "covariance", "time": "sources", "trial": "variance"}}
 MAIN_CASES = {
     "normal": Case(WHITE),
     "laplace": Case(WHITE | {"prior": "laplace"}),
     "nonnegative": Case(WHITE | {"nonnegative": True}),
-    "learned": Case({}),
+    "learned": Case(LEARNED),
     "sources": Case(SOURCES),
     "missing-white": Case(WHITE, "cell blocks"),
-    "missing-learned": Case({}, "cell blocks"),
+    "missing-learned": Case(LEARNED, "cell blocks"),
 }
 CASES = MAIN_CASES | {
     "exponential": Case(WHITE | {"prior": "laplace", "nonnegative": ("time", "trial")}),
-    "laplace-learned": Case({"prior": "laplace"}),
-    "nonnegative-learned": Case({"nonnegative": True}),
+    "laplace-learned": Case(LEARNED | {"prior": "laplace"}),
+    "nonnegative-learned": Case(LEARNED | {"nonnegative": True}),
     "levels-one-missing": Case({"noise": {"channel": "variance", "trial": "variance"}}, "cell"),
-    "absent-slices": Case({}, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
-    "blank-samples-learned": Case({}, "samples"),
+    "absent-slices": Case(LEARNED, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
+    "blank-samples-learned": Case(LEARNED, "samples"),
     "nonnegative-laplace-sources": Case(SOURCES | {"prior": "laplace", "nonnegative": "channel"}),
-    "matrix": Case({}, sizes=(("time", 6), ("channel", 4))),
-    "four-way": Case({}, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
+    "matrix": Case({"noise": {"channel": "variance"}}, sizes=(("time", 6), ("channel", 4))),
+    "four-way": Case(LEARNED, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }
 
 

@@ -68,7 +68,9 @@ def eeglab_epochs() -> mne.BaseEpochs:
     rows = []
     for fields in zip(*(trials[f"event{k}"] for k in ("type", "latency", "position")), strict=True):
         kinds, latencies, positions = map(np.atleast_1d, fields)
-        presses = latencies[(kinds == "rt") & (latencies > 0)]
+        # A press that follows the next stimulus answers that one.
+        later = np.flatnonzero(latencies > 0)[:1]
+        presses = latencies[later][kinds[later] == "rt"]
         position = int(positions[np.abs(latencies).argmin()])
         rows.append((position, presses[0] / 1000 if len(presses) else np.nan))
     with mne.use_log_level("error"):

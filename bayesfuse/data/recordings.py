@@ -85,21 +85,26 @@ def _trials(epochs: Any, taken: set[str]) -> dict[str, Any]:
 
 def _blank_bad_spans(tensor: xr.DataArray, recording: Any) -> None:
     """Set to NaN the samples under annotations that MNE itself would reject."""
-    if not recording.annotations:
+    notes = recording.annotations
+    if not notes:
         return
+    is_bad = [text.lower().startswith("bad") for text in notes.description]
+    # MNE places annotations in epochs without their channels, so each carries its index instead.
+    notes.description = np.arange(len(notes)).astype(str)
     if isinstance(recording, mne.BaseEpochs):
         pieces, spans = tensor.values, recording.get_annotations_per_epoch()
     else:
-        notes = recording.annotations
         onsets = notes.onset - recording.first_time
         pieces = tensor.values[None]
-        spans = [list(zip(onsets, notes.duration, notes.description, notes.ch_names, strict=True))]
+        spans = [list(zip(onsets, notes.duration, notes.description, strict=True))]
     sfreq, start = recording.info["sfreq"], recording.times[0]
     for piece, piece_spans in zip(pieces, spans, strict=True):
-        for onset, duration, description, *channels in piece_spans:
-            if description.lower().startswith("bad"):
-                first, stop = (max(0, round((t - start) * sfreq)) for t in (onset, onset + duration))
-                named = channels[0] if channels and len(channels[0]) else recording.ch_names
+        for onset, duration, index in piece_spans:
+            if is_bad[int(index)]:
+                first, stop = (
+                    max(0, round((t - start) * sfreq)) for t in (onset, onset + duration)
+                )
+                named = notes.ch_names[int(index)] or recording.ch_names
                 piece[np.isin(recording.ch_names, named), first:stop] = np.nan
 
 

@@ -18,7 +18,7 @@ _EEG_CHANNELS = (
 
 
 class Simulation(NamedTuple):
-    """Simulated `data`, and the `truth`: the `signal`, and its parts under the posterior's names."""
+    """Simulated `data`, and the `truth`: the `signal` and its parts under the posterior's names."""
 
     data: xr.DataArray
     truth: xr.Dataset
@@ -139,7 +139,9 @@ def eeg(n_trials: int = 80, snr_db: float = -5.0, *, random_seed: Seed = None) -
     return _mix(as_tensor(epochs), factors, snr_db)
 
 
-def planted_erp(background: object, snr_db: float = -10.0, *, random_seed: Seed = None) -> Simulation:
+def planted_erp(
+    background: object, snr_db: float = -10.0, *, random_seed: Seed = None
+) -> Simulation:
     """Add one known response to real background activity.
 
     Its topography is drawn from the background's spatial covariance. Its wave has two lobes, about

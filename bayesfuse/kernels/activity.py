@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesfuse.kernels.missing import Gaps, ObservedSums
 from bayesfuse.kernels.noise import Noise
-from bayesfuse.kernels.products import hadamard
+from bayesfuse.kernels.products import column_dots, hadamard
 
 # Noise alone gives a coefficient of up to this many standard errors 95% of the time.
 _NEGLIGIBLE_ERRORS = 1.96
@@ -42,7 +42,7 @@ def _observed_share(profiles: Sequence[np.ndarray], noise: Noise, gaps: Gaps) ->
     shares = []
     for drawn in zip(*profiles, strict=True):
         squares = [p**2 * axis.present[:, None] for p, axis in zip(drawn, noise.axes, strict=True)]
-        observed = np.vecdot(ObservedSums(gaps).keep(0, squares), squares[0], axis=0)
+        observed = column_dots(ObservedSums(gaps).keep(0, squares), squares[0])
         shares.append(observed / (hadamard([square.sum(axis=0) for square in squares]) + 1e-300))
     return np.maximum(shares, 0)
 

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from bayesfuse.kernels import factor_draws, smoothness
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.missing import redraw_samples
+from bayesfuse.kernels.products import column_dots
 from bayesfuse.kernels.variates import gamma, slice_step
 
 # Wide enough, in log amplitude, to carry a surplus component from its floor up to the noise.
@@ -64,7 +65,7 @@ def relevance_conditional(prior: RelevancePrior, scaled: np.ndarray) -> tuple[fl
     """Return the relevances' Gamma shape and rates, given a factor that carries the amplitudes."""
     if prior.laplace:
         return prior.shape + len(scaled), prior.rate + np.abs(scaled).sum(axis=0)
-    return prior.shape + len(scaled) / 2, prior.rate + np.vecdot(scaled, scaled, axis=0) / 2
+    return prior.shape + len(scaled) / 2, prior.rate + column_dots(scaled, scaled) / 2
 
 
 def _draw_factor(

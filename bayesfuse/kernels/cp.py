@@ -22,8 +22,6 @@ from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.variates import gamma
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
-# It is updated in this share of sweeps, or in this share of draws if that is more often.
-_SHAPE_UPDATES_A_SWEEP = 0.25
 _SHAPE_UPDATES_A_DRAW = 0.5
 
 
@@ -35,7 +33,7 @@ def products_of(problem: Problem, state: State) -> FactorProducts:
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
     """Update every variable that is not frozen, leaving the posterior invariant."""
-    chance = max(_SHAPE_UPDATES_A_SWEEP, _SHAPE_UPDATES_A_DRAW / repeats)
+    chance = _SHAPE_UPDATES_A_DRAW / repeats
     for _ in range(repeats):
         state, overlap = update_components(rng, problem, state, greedy=False)
         if state.noise.learned and (problem.imputed or rng.random() < chance):
@@ -44,6 +42,11 @@ def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> S
             misfit = state.energy - overlap.explained(state.amplitudes)
             state = _update_precision(rng, problem, state, misfit, greedy=False)
     return state
+
+
+def cost(problem: Problem) -> int:
+    """Return roughly the work of one sweep, in cells of complete data under white noise."""
+    return problem.data.size * (1 + problem.unit_noise.correlated) * (3 if problem.gaps else 1)
 
 
 def update_components(
@@ -143,6 +146,8 @@ def _shear_pairs(
         first, second = (shear_side(priors[k], products, k, state.lengths) for k in pair)
         plane = shear.Plane(first, second, rest, core, precision, problem.relevance_prior.laplace)
         products.shear(rng, pair, plane, state.amplitudes, greedy)
+        for position, side in zip(pair, (first, second), strict=True):
+            products.replace(position, side.profiles.T.copy())
 
 
 def _complete(rng: Generator, problem: Problem, state: State, greedy: bool) -> np.ndarray:

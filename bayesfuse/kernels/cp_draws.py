@@ -33,12 +33,16 @@ def _signed(problem: Problem) -> list[int]:
     """Return the positions of the factors with a free sign, the one that carries it first."""
     priors, shape = problem.factor_priors, problem.data.shape
     free = [k for k, prior in enumerate(priors) if not prior.nonnegative]
-    return sorted(free, key=lambda k: (priors[k].dim != "time", priors[k].dim == "trial", -shape[k]))
+    return sorted(
+        free, key=lambda k: (priors[k].dim != "time", priors[k].dim == "trial", -shape[k])
+    )
 
 
 def sign_flips(problem: Problem) -> list[tuple[str, ...]]:
     """Return the pairs of factors whose signs can be flipped together."""
-    return list(itertools.combinations([problem.factor_priors[k].name for k in _signed(problem)], 2))
+    return list(
+        itertools.combinations([problem.factor_priors[k].name for k in _signed(problem)], 2)
+    )
 
 
 def relabel(
@@ -97,5 +101,5 @@ def predict(draws: Mapping[str, np.ndarray], dims: tuple[str, ...]) -> np.ndarra
     batch = max(1, _BATCH_NUMBERS // (rows * max(1, strengths.shape[1])))
     for start in range(0, len(strengths), batch):
         chosen = slice(start, start + batch)
-        total += compose([np.hstack(p[chosen]) for p in profiles], strengths[chosen].ravel())
+        total += compose([np.hstack(list(p[chosen])) for p in profiles], strengths[chosen].ravel())
     return total / len(strengths)

@@ -11,7 +11,7 @@ from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.missing import ObservedSums
 from bayesfuse.kernels.noise_axes import CovarianceAxis
-from bayesfuse.kernels.products import Contraction, hadamard, unfold
+from bayesfuse.kernels.products import Contraction, column_dots, hadamard, unfold
 
 
 class Overlap(NamedTuple):
@@ -33,7 +33,7 @@ class FactorProducts:
         self._data = Contraction(unfold(state.weighted), state.data.shape)
         self._observed = ObservedSums(problem.masked) if problem.masked else None
         self.factors, self.grams, self._pairs = (list(state.factors) for _ in range(3))
-        self._along_last = (np.empty(0),) * 3
+        self._along_last: tuple[np.ndarray, ...] = (np.empty(0),) * 3
         self._count = len(state.amplitudes)
         if self._observed:
             self._upper = np.triu_indices(self._count)
@@ -82,7 +82,7 @@ class FactorProducts:
     def overlap(self) -> Overlap:
         """Return the components' products. Straight after a sweep this needs no pass."""
         along_last = self._data.keep(len(self.factors) - 1, self.factors)
-        return Overlap(np.vecdot(along_last, self.factors[-1], axis=0), self.gram())
+        return Overlap(column_dots(along_last, self.factors[-1]), self.gram())
 
     def pair_core(self, weighted: np.ndarray, first: int, second: int) -> np.ndarray:
         """Return the core that `shear` needs for two dims, the amplitudes left out."""
@@ -110,7 +110,5 @@ class FactorProducts:
         amplitudes: np.ndarray,
         greedy: bool,
     ) -> None:
-        """Shear the two factors in `plane`, and record the result."""
+        """Shear the two factors in `plane`, which the caller then passes to `replace`."""
         shear.shear_separable(rng, plane, greedy)
-        for position, side in zip(pair, plane[:2], strict=True):
-            self.replace(position, side.profiles.T.copy())

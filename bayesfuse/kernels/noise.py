@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 from numpy.random import Generator
 
-from bayesfuse.kernels import autoregression
+from bayesfuse.kernels.autoregression_updates import Evidence, draw_partials, lagged_products
 from bayesfuse.kernels.noise_axes import (
     AutoregressiveAxis,
     WhiteAxis,
@@ -110,17 +110,11 @@ class Noise:
         series = Noise(self.precision, tuple(others)).whiten(residual)
         evidence = self.evidence(series, count)
         last = replace(last, partials=last.partials.copy())
-        for _ in range(2):
-            autoregression.draw_partials(rng, last.partials, evidence, slice_width(count, greedy))
+        draw_partials(rng, last.partials, evidence, greedy)
         return self.with_axis(len(others), last), last.whiten(series, len(others))
 
-    def evidence(self, series: np.ndarray, count: float) -> autoregression.Evidence:
+    def evidence(self, series: np.ndarray, count: float) -> Evidence:
         """Return what a residual, whitened along all other axes, says of the autoregression."""
         order, size = cast(AutoregressiveAxis, self.axes[-1]).partials.size, series.shape[-1]
-        products = self.precision * autoregression.lagged_products(series.reshape(-1, size), order)
-        return autoregression.Evidence(products, np.zeros_like(products), count / size)
-
-
-def slice_width(samples: float, greedy: bool) -> float:
-    """Return a slice for a partial autocorrelation: ten standard errors, or all of its range."""
-    return 4.0 if greedy else min(4.0, 10 / math.sqrt(samples))
+        products = self.precision * lagged_products(series.reshape(-1, size), order)
+        return Evidence(products, np.zeros_like(products), count / size, size)

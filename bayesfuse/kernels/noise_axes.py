@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from bayesfuse.kernels import autoregression, banded
+from bayesfuse.kernels.products import column_dots
 
 
 def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
@@ -62,7 +63,7 @@ class WhiteAxis:
 
     def squared_norms(self, columns: np.ndarray) -> np.ndarray:
         """Return each column's squared norm after whitening."""
-        return np.vecdot(columns, self.weigh(columns), axis=0)
+        return column_dots(columns, self.weigh(columns))
 
     def levels(self, axis: int, ndim: int) -> np.ndarray:
         """Return a diagonal precision, shaped to broadcast along one axis."""
@@ -187,7 +188,9 @@ class CovarianceAxis(WhiteAxis):
         return _transform(self.whitener.T if transpose else self.whitener, tensor, axis)
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
-        return _transform(self.mixing @ self.inverse_root.T, tensor.take(range(self.rank), axis), axis)
+        return _transform(
+            self.mixing @ self.inverse_root.T, tensor.take(range(self.rank), axis), axis
+        )
 
 
 @dataclass(frozen=True, eq=False)

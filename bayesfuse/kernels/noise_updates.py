@@ -30,14 +30,14 @@ class NoisePrior(NamedTuple):
     slice_counts: tuple[np.ndarray, ...]
 
     @property
-    def count(self) -> float:
+    def total(self) -> float:
         """The number of independent values in the data."""
         return float(self.slice_counts[0].sum())
 
 
 def precision_conditional(prior: NoisePrior, misfit: float) -> tuple[float, float]:
     """Return the Gamma shape and rate of the precision, given the whitened residual's energy."""
-    return prior.shape + prior.count / 2, prior.rate + max(misfit, 0.0) / 2
+    return prior.shape + prior.total / 2, prior.rate + max(misfit, 0.0) / 2
 
 
 def level_conditional(
@@ -66,7 +66,7 @@ def covariance_conditional(
 ) -> tuple[float, np.ndarray]:
     """Return the Wishart degrees of freedom and inverse scale of the covariance's inverse."""
     dof = len(scatter) + prior.covariance_dof
-    return dof + prior.count / len(scatter), dof * np.eye(len(scatter)) + noise.precision * scatter
+    return dof + prior.total / len(scatter), dof * np.eye(len(scatter)) + noise.precision * scatter
 
 
 def _draw_wishart_root(
@@ -131,7 +131,7 @@ def update_shapes(
     """Update every axis that is not frozen; also return the whitened residual's new energy."""
     free = [k for k, axis in enumerate(noise.axes) if axis.names and frozen.isdisjoint(axis.names)]
     if isinstance(noise.axes[-1], AutoregressiveAxis) and residual.ndim - 1 in free:
-        noise, whitened = noise.update_memory(rng, residual, prior.count, greedy)
+        noise, whitened = noise.update_memory(rng, residual, prior.total, greedy)
     else:
         whitened = noise.whiten(residual)
 

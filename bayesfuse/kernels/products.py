@@ -46,6 +46,11 @@ def compose(factors: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     return (left @ right.T).reshape(shape)
 
 
+def column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the dot product of each pair of matching columns."""
+    return np.vecdot(left.T, right.T)
+
+
 def hadamard(matrices: Sequence[np.ndarray], skip: Sequence[int] = ()) -> np.ndarray:
     """Multiply matrices entry by entry, leaving out those at the positions in `skip`."""
     product = np.ones_like(matrices[0])

@@ -70,9 +70,7 @@ def _log_prior(side: Side, laplace: bool, target: int, source: int, size: float)
 
 
 @njit(cache=True)
-def log_density(
-    size: float, arguments: Line
-) -> float:
+def log_density(size: float, arguments: Line) -> float:
     """Return the log conditional of a step, given the arguments that `conditional` returns."""
     linear, curvature, first, second, laplace, d, e, ratio = arguments
     density = size * (linear - curvature * size / 2) + _log_prior(first, laplace, d, e, size)

@@ -15,8 +15,13 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import autoregression
-from bayesfuse.kernels.autoregression import Evidence
-from bayesfuse.kernels.noise import Noise, slice_width
+from bayesfuse.kernels.autoregression_updates import (
+    Evidence,
+    draw_partials,
+    lag_totals,
+    lagged_products,
+)
+from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis, SourceAxis, WhiteAxis
 from bayesfuse.kernels.products import hadamard
 
@@ -43,10 +48,10 @@ def source_evidence(
         for t in range(order):
             for lag in range(t + 1):
                 cross[t, lag] += pull[t] * own[slab, t - lag]
-    for lag, total in enumerate(autoregression.lag_totals(others, own, order, order)):
+    for lag, total in enumerate(lag_totals(others, own, order, order)):
         cross[order, lag] = total
-    products = precision[source, source] * autoregression.lagged_products(own, order)
-    return Evidence(products, cross, count)
+    products = precision[source, source] * lagged_products(own, order)
+    return Evidence(products, cross, count, size)
 
 
 @njit(cache=True)
@@ -57,12 +62,12 @@ def _draw_spectra(
     innovations: np.ndarray,
     precision: np.ndarray,
     count: float,
-    width: float,
+    greedy: bool,
 ) -> None:
     """Update each source's partials in place, and its innovations with them."""
     for source, own in enumerate(partials):
         evidence = source_evidence(series, innovations, precision, source, len(own), count)
-        autoregression.draw_partials(rng, own, evidence, width)
+        draw_partials(rng, own, evidence, greedy)
         filters = autoregression.whitening_filters(own)
         for slab in range(len(series)):
             row = innovations[slab, source]
@@ -153,15 +158,14 @@ class SourceNoise(Noise):
         residual, partials = self._level(residual), self.memory.partials.copy()
         series = self.space.basis.T @ residual
         innovations, shape = self.memory.filter(series), (-1, *series.shape[-2:])
-        samples = count / self.space.rank
         _draw_spectra(
             rng,
             partials,
             series.reshape(shape),
             innovations.reshape(shape),
             self.precision * self.coupling,
-            samples / self.memory.rank,
-            slice_width(samples, greedy),
+            count / (self.space.rank * self.memory.rank),
+            greedy,
         )
         noise = self.with_axis(len(self.axes) - 1, replace(self.memory, partials=partials))
         return noise, self._stack(innovations, residual)

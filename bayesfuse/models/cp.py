@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from bayesfuse.data.tensor import as_tensor
 from bayesfuse.kernels import cp_draws, cp_search, cp_state
-from bayesfuse.kernels.cp import sweep
+from bayesfuse.kernels.cp import cost, sweep
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import likelihood, noise_structure, priors
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint
@@ -138,6 +138,7 @@ DECOMPOSITION = Decomposition(
         cp_state.from_values,
         cp_state.freeze,
         cp_draws.monitor,
+        cost,
     ),
     relabel=cp_draws.relabel,
     sign_flips=cp_draws.sign_flips,

@@ -205,7 +205,9 @@ class SourceNormal(SeparableNormal):
 
     def _colour(self, white: TensorVariable, parameters: Any) -> TensorVariable:
         (space, time), (root, partials) = self.axes[-2:], parameters[-2:]
-        innovations = pt.tensordot(space.inverse(root).T, self._flat("colour", white, parameters), 1)
+        innovations = pt.tensordot(
+            space.inverse(root).T, self._flat("colour", white, parameters), 1
+        )
         tensor = pt.tensordot(space.mixing, time.inverse(partials) @ innovations, 1)
         leading = [axis.axis.rank for axis in self.axes[:-2]]
         return pt.moveaxis(tensor, 2, 0).reshape((*leading, len(space.mixing), time.axis.rank))

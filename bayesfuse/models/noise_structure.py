@@ -29,6 +29,8 @@ KINDS = ("white", "variance", "covariance", "autoregressive", "sources")
 # Each draw stores half a covariance matrix: 0.8 GB for a default run at this size.
 MOST_COVARIANCE_CHANNELS = 320
 SHORTEST_SERIES = 4
+# With fewer cells, learned noise and spurious components cannot be told apart.
+_FEWEST_CELLS = 400
 # With fewer repeats, a covariance describes a component as well as the component does.
 _FEWEST_REPEATS = 3
 # Below this share of observed neighbours, imputation mixes too slowly to learn a correlation.
@@ -53,9 +55,11 @@ def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, s
         raise ValueError(
             f"`noise` must be 'auto', 'white' or a mapping from dims to kinds, not {noise!r}."
         )
+    observed = x.notnull()
+    if observed.sum() < _FEWEST_CELLS:
+        return kinds
     sizes = {str(dim): size for dim, size in x.sizes.items() if size > 1}
     kinds |= {dim: "variance" for dim in ("channel", "voxel", "trial") if dim in sizes}
-    observed = x.notnull()
     repeated = len(sizes) > 2 or "trial" in sizes
     if sizes.get("time", 0) >= SHORTEST_SERIES and repeated and _has_neighbours(observed, "time"):
         kinds["time"] = "autoregressive"
@@ -79,7 +83,9 @@ def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, s
 
 def _has_gaps(observed: xr.DataArray, time: str) -> bool:
     """Return whether anything is missing but whole slices of the dims other than `time`."""
-    present = [observed.any(set(observed.dims) - {dim}).sum() for dim in observed.dims if dim != time]
+    present = [
+        observed.any(set(observed.dims) - {dim}).sum() for dim in observed.dims if dim != time
+    ]
     return int(observed.sum()) < observed.sizes[time] * math.prod(map(int, present))
 
 
@@ -101,10 +107,11 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
         if kind in KINDS[2:] and sum(other in alike for other in request.values()) > 1:
             raise ValueError(f"`noise` may give the kinds {alike} to one dim only.")
         if kind == "sources" and (
-            "covariance" not in request.values() or _has_gaps(x.notnull(), dim)
+            x.ndim < 3 or "covariance" not in request.values() or _has_gaps(x.notnull(), dim)
         ):
             raise ValueError(
-                "`noise`: 'sources' needs a dim of the kind 'covariance', and no missing cells. "
+                "`noise`: 'sources' needs a dim of the kind 'covariance', a third dim, and no missing "
+                "cells. "
                 "Use 'autoregressive'."
             )
         if kind in KINDS[3:] and x.sizes[dim] < SHORTEST_SERIES:

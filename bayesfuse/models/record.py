@@ -30,6 +30,8 @@ class Kernel(NamedTuple):
     freeze: Callable[[Any, Set[str]], Any]
     # Groups of numbers (rows) whose autocorrelation shows how fast a chain mixes.
     monitor: Callable[[Any, Any], np.ndarray]
+    # The work of one sweep, in cells of complete data under white noise.
+    cost: Callable[[Any], int]
 
 
 class Decomposition(NamedTuple):

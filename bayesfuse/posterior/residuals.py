@@ -1,5 +1,7 @@
 """A posterior predictive check of the residuals."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -20,7 +22,7 @@ _NOTABLE_CORRELATION = 0.15
 
 def _correlations(residual: np.ndarray, observed: np.ndarray, axis: int, lags: int) -> np.ndarray:
     """Return the correlation of the observed cells that lie 1 to `lags` apart along an axis."""
-    values, seen = (np.moveaxis(a, axis, 0).reshape(a.shape[axis], -1) for a in (residual, observed))
+    values, seen = (np.moveaxis(a, axis, 0).copy() for a in (residual, observed))
     sums = [np.vdot(values[lag:], values[: len(values) - lag]) for lag in range(lags + 1)]
     pairs = [np.count_nonzero(seen[lag:] & seen[: len(seen) - lag]) for lag in range(lags + 1)]
     means = np.divide(sums, np.maximum(pairs, 1))
@@ -35,7 +37,7 @@ def _statistics(
     variance = squares.sum() / len(cells)
     scalars = {"rms": np.sqrt(variance), "kurtosis": np.mean((cells**2 / variance) ** 2) - 3}
     thinned = cells[:: len(cells) // _QUANTILE_CELLS | 1]
-    curves = {"quantiles": (("probability",), np.quantile(thinned, _PROBABILITIES))}
+    curves: dict[str, Any] = {"quantiles": (("probability",), np.quantile(thinned, _PROBABILITIES))}
     for axis, dim in enumerate(dims):
         others = tuple(set(range(len(dims))) - {axis})
         counts = observed.sum(axis=others)

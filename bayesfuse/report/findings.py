@@ -21,7 +21,7 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if 0.1 <= share < 0.99 else f"{share:.1%}"
 
 
-def _order_sentence(fit: Fit) -> str:
+def _order_sentence(fit: Fit, one_mode: bool) -> str:
     by_chain = np.array(
         [model_order(fit.select(chain=[k]).idata) for k in fit.posterior["chain"].values]
     )
@@ -33,14 +33,14 @@ def _order_sentence(fit: Fit) -> str:
             "reliable probability."
         )
     best, runner_up = np.argsort(-probabilities, kind="stable")[:2]
-    certainty = "above 0.99" if probabilities[best] > 0.99 else f"{probabilities[best]:.2f}"
-    if probabilities[runner_up] >= 0.05:
+    chance = probabilities[best]
+    certainty = "posterior probability " + ("above 0.99" if chance > 0.99 else f"{chance:.2f}")
+    if not one_mode:
+        certainty = f"in {chance:.0%} of draws, but the chains differ on which they are"
+    elif probabilities[runner_up] >= 0.05:
         certainty += f"; {runner_up} has {probabilities[runner_up]:.2f}"
     verb = "hold" if best < fit.posterior.sizes["component"] else "hold at least"
-    return (
-        f"The data {verb} {_count(int(best), 'component')} above the noise "
-        f"(posterior probability {certainty})."
-    )
+    return f"The data {verb} {_count(int(best), 'component')} above the noise ({certainty})."
 
 
 def _rhythm(course: np.ndarray, time: xr.DataArray) -> float | None:
@@ -57,7 +57,8 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
     """Return where and when a component is largest, as the predicate of a sentence."""
     if component in agreement.index:
         fit = fit.select(chain=agreement["found_by"][component])
-    clauses, places = [], []
+    clauses: list[str] = []
+    places: list[str] = []
     for dim in fit.dims:
         coordinate = fit.data[dim]
         mean = fit.factor(dim).sel(component=component).mean(SAMPLE_DIMS).values
@@ -81,7 +82,10 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
 
 def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]:
     """Return the opening sentences: how many components, how much they explain, how sure."""
-    sentences, active = [_order_sentence(fit)], fit.active_components()
+    sentences, active = (
+        [_order_sentence(fit, bool(agreement["same"].all()))],
+        fit.active_components(),
+    )
     noise = unit_of(fit.data).format(float(fit.posterior["noise_sd"].mean()))
     if active:
         residual = fit.data - reconstruct(fit.idata)
@@ -101,7 +105,9 @@ def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]
         )
     agreed = agreement.index[agreement["agree"]].tolist()
     if agreed and fit.posterior.sizes["chain"] > 1:
-        subject = "every component" if len(agreed) == len(agreement) else in_words(agreed, "component")
+        subject = (
+            "every component" if len(agreed) == len(agreement) else in_words(agreed, "component")
+        )
         sentences.append(f"All {fit.posterior.sizes['chain']} chains agree on {subject}.")
     return sentences
 

@@ -51,7 +51,7 @@ def _contents(fit: Fit) -> dict[str, Any]:
     idata = fit.idata
     table, agreement = summary(idata), chain_agreement(idata)
     degeneracy, check = diagnostics.degeneracy(idata), residual_check(idata)
-    shown = table[table["status"].isin(["active", "uncertain"])]
+    shown = table.loc[agreement.index]
     is_epoched = {"time", "trial"} <= set(fit.dims) and fit.data.sizes["time"] > 1
     noise_draws = fit.posterior["noise_sd"].values
     return {

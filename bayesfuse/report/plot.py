@@ -1,7 +1,8 @@
 """Figures of a fit. Each function returns a matplotlib figure; intervals are the central 90%."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import ContextDecorator
+from typing import Any, cast
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -32,6 +33,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
+_styled = cast(ContextDecorator, plt.rc_context(_STYLE))
 _WIDTH = 9.0
 _MOST_TRACES = 7
 
@@ -42,7 +44,7 @@ def _message(text: str) -> Figure:
     return figure
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
     """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
 
@@ -70,7 +72,11 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     on_scalp = "channel" in dims and len(mapped_channels(fit.data["channel"])) > 0
     widths = [0.55 if dim == "channel" and on_scalp else 1.0 for dim in dims]
     figure, rows = plt.subplots(
-        len(chosen), len(dims), figsize=(_WIDTH, 2 * len(chosen)), width_ratios=widths, squeeze=False
+        len(chosen),
+        len(dims),
+        figsize=(_WIDTH, 2 * len(chosen)),
+        width_ratios=widths,
+        squeeze=False,
     )
     for row, component in zip(rows, chosen, strict=True):
         part, title = fit, f"Component {component}" if len(chosen) > 1 else ""
@@ -104,7 +110,7 @@ def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False
         ax.legend(handletextpad=0)
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def order(idata: xr.DataTree) -> Figure:
     """Draw the order's posterior, chain by chain, and the two tests that a component must pass.
 
@@ -140,7 +146,7 @@ def order(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def sparsity(idata: xr.DataTree) -> Figure:
     """Draw each component's share of negligible coefficients, and a Laplace prior's rates.
 
@@ -165,7 +171,7 @@ def sparsity(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def traces(idata: xr.DataTree) -> Figure:
     """Draw ArviZ's traces of the noise level and of the leading active components' strengths.
 
@@ -184,8 +190,10 @@ def traces(idata: xr.DataTree) -> Figure:
         f"strength {component}": posterior["strength"].sel(component=component, drop=True)
         for component in fit.active_components()[:_MOST_TRACES]
     } | {"noise sd": posterior["noise_sd"]}
-    scaled = {literal(unit.after(k)): v.reset_coords(drop=True) * unit.scale for k, v in series.items()}
-    columns = min(len(scaled), 4)
+    scaled = {
+        literal(unit.after(k)): v.reset_coords(drop=True) * unit.scale for k, v in series.items()
+    }
+    columns = 3 if len(scaled) in (5, 6) else min(len(scaled), 4)
     collection = az.plot_trace(
         xr.DataTree.from_dict({"posterior": xr.Dataset(scaled)}),
         backend="matplotlib",
@@ -196,7 +204,7 @@ def traces(idata: xr.DataTree) -> Figure:
     return collection.viz["figure"].item()
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def average(idata: xr.DataTree) -> Figure:
     """Draw each channel's trial average: of the data, of the fitted signal and of what is left.
 
@@ -225,7 +233,7 @@ def average(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@plt.rc_context(_STYLE)
+@_styled
 def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
     """Draw the residuals' statistics over the range that the fitted noise would give.
 

@@ -54,9 +54,7 @@ def per_component(model: pm.Model) -> dict[str, int]:
     return {name: list(own).index("component") for name, own in dims.items() if "component" in own}
 
 
-def make_reader(
-    model: pm.Model, start: Values
-) -> Callable[[Mapping[str, np.ndarray]], Values]:
+def make_reader(model: pm.Model, start: Values) -> Callable[[Mapping[str, np.ndarray]], Values]:
     """Return the function from a PyMC point to the kernel's values, free or not."""
     names = [name for name in start if name in model.named_vars]
     outputs = model.replace_rvs_by_values([model[name] for name in names])

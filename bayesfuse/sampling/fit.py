@@ -128,6 +128,6 @@ class Fit:
 
     def noise_structure(self) -> Noise:
         """Return white noise of the fit's structure; `with_values` gives it a draw's shape."""
-        constants = self.idata["constant_data"]
+        constants = self.idata["constant_data"].to_dataset()
         basis = constants[_BASIS].values if _BASIS in constants else None
         return unit_noise(self.data, self.settings["noise"], basis)

@@ -175,7 +175,7 @@ def _to_fit(
     taken = {*posterior.data_vars, *posterior.dims, OBSERVED}
     for name, group in data_groups(blueprint, taken).items():
         if name in raw.children:
-            users = [v for v in raw[name].data_vars if v not in blueprint.terms]
+            users = [str(v) for v in raw[name].data_vars if v not in blueprint.terms]
             group = group.assign({v: raw[name][v].variable for v in users})
         groups[name] = group
     return xr.DataTree.from_dict(groups)

@@ -95,7 +95,7 @@ class KernelStep(BlockedStep):
             return
         self._monitored.append(self._kernel.monitor(self._problem, self._state))
         if self._iteration == self._tune // 2 and len(self._monitored) >= _FEWEST_MONITORED:
-            most = int(np.clip(_CELLS_A_DRAW // self._problem.data.size, 2, _MOST_SWEEPS))
+            most = int(np.clip(_CELLS_A_DRAW // self._kernel.cost(self._problem), 2, _MOST_SWEEPS))
             self._sweeps = _decorrelation_lag(np.array(self._monitored), most)
 
 

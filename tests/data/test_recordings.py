@@ -55,8 +55,13 @@ def annotate(raw):
 def test_bad_spans_of_raw_are_missing(raw):
     missing = bf.as_tensor(annotate(raw)).isnull()
     assert np.flatnonzero(missing.sel(channel="Fz")).tolist() == list(range(300, 320))
-    assert np.flatnonzero(missing.sel(channel="Pz")).tolist() == [*range(300, 320), *range(510, 530)]
+    assert np.flatnonzero(missing.sel(channel="Pz")).tolist() == [
+        *range(300, 320),
+        *range(510, 530),
+    ]
+    assert bf.as_tensor(raw, picks=["Fz", "Oz"]).isnull().sum() == 40
     assert np.isfinite(raw.get_data()).all()
+    assert "BAD_blink" in raw.annotations.description
 
 
 def test_bad_spans_drop_epochs_or_are_missing(raw):

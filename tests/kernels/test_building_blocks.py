@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, stats
 from tensorly.tenalg import unfolding_dot_khatri_rao
 
-from bayesfuse.kernels import autoregression, banded, factor_draws, matching
+from bayesfuse.kernels import autoregression, autoregression_updates, banded, factor_draws, matching
 from bayesfuse.kernels.products import Contraction, compose, unfold
 from bayesfuse.kernels.variates import positive_normal
 
@@ -31,7 +31,7 @@ def test_autoregression_is_exact_and_stationary(rng, order, size):
     filters = autoregression.whitening_filters(partials)[None]
     innovations, taps = autoregression.whiten(filters, series, False), filters[0, -1]
     np.testing.assert_allclose(autoregression.colour(filters, innovations), series, atol=1e-8)
-    products = autoregression.lagged_products(series, order)
+    products = autoregression_updates.lagged_products(series, order)
     assert taps @ products @ taps == pytest.approx(np.sum(innovations**2))
 
     size = min(size, 60)
@@ -42,7 +42,9 @@ def test_autoregression_is_exact_and_stationary(rng, order, size):
     np.testing.assert_allclose(precision, whitener @ whitener.T, atol=1e-10)
     np.testing.assert_allclose(covariance, linalg.toeplitz(covariance[0]), atol=1e-6)
     assert covariance[0, 0] == pytest.approx(1 / np.prod(1 - partials**2))
-    assert autoregression.log_determinant(partials) == pytest.approx(np.linalg.slogdet(precision)[1])
+    assert autoregression.log_determinant(partials) == pytest.approx(
+        np.linalg.slogdet(precision)[1]
+    )
 
 
 def test_rows_are_solved_across_batches(rng):
@@ -78,7 +80,9 @@ def test_alignment_undoes_order_and_signs(rng):
     ]
     strengths = np.array([4.0, 3.0, 2.0, 1.0])[orders]
     order, signs = matching.align(profiles, strengths, strengths, [0, 1, 2], permute=True)
-    aligned = [matching.reorder(p, order) * s[:, None] for p, s in zip(profiles, signs, strict=True)]
+    aligned = [
+        matching.reorder(p, order) * s[:, None] for p, s in zip(profiles, signs, strict=True)
+    ]
     assert (matching.reorder(strengths, order) == [4, 3, 2, 1]).all()
     assert all(np.ptp(profile, axis=0).max() == 0 for profile in aligned)
     np.testing.assert_allclose(

@@ -6,12 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from proof_cases import CASES, HYPERPRIORS, SOURCES, draw_prior, model_of
+from proof_cases import CASES, HYPERPRIORS, LEARNED, SOURCES, draw_prior, model_of
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayesfuse as bf
-from bayesfuse.kernels import ard, autoregression, banded, cp, shear, smoothness
+from bayesfuse.kernels import (
+    ard,
+    autoregression_updates,
+    banded,
+    cp,
+    shear,
+    smoothness,
+    source_patterns,
+)
 from bayesfuse.kernels import noise_updates as noise
 from bayesfuse.kernels.cp_state import IMPUTED, from_values, residual_of, to_values
 from bayesfuse.kernels.factor_draws import column_linear
@@ -58,7 +66,7 @@ def pair_of(name):
     if name in CASES:
         return Pair(model_of(name))
     data = bf.simulate.cp((4, 6, 4, 2), 2, random_seed=0).data
-    options = SOURCES if "sources" in name else {}
+    options = SOURCES if "sources" in name else LEARNED
     return Pair(bf.models.cp(data - data.mean("channel"), 2, hyperpriors=HYPERPRIORS, **options))
 
 
@@ -139,7 +147,8 @@ def test_shear(name):
         laplace = pair.problem.relevance_prior.laplace
         plane = shear.Plane(*sides, rest, core.copy(), precision, laplace)
         if isinstance(state.noise, SourceNoise):
-            terms = pair.products.line((m, n), state.amplitudes, rest[0, 1] / rest[1, 1], 0, 1)
+            components = pair.products.components((m, n), plane, state.amplitudes)
+            terms = source_patterns.line(components, rest[0, 1] / rest[1, 1], 0, 1)
         else:
             terms = shear.separable_line(plane, 0, 1)
         line, _ = shear.conditional(plane, 0, 1, *terms)
@@ -236,7 +245,7 @@ def test_noise_autoregression(name):
     pair = pair_of(name)
     current = pair.state.noise
     ((k, axis, other),) = pair.axes(AutoregressiveAxis)
-    count = pair.problem.noise_prior.count
+    count = pair.problem.noise_prior.total
     for index in np.ndindex(axis.partials.shape):
         if isinstance(current, SourceNoise):
             series = current.space.basis.T @ Noise(1.0, current.axes[:-2]).whiten(pair.residual)
@@ -250,8 +259,9 @@ def test_noise_autoregression(name):
         conditional, model = [], []
         for value in (axis.partials[index], other.partials[index]):
             partials = axis.partials.copy()
-            arguments = (partials[index[:-1]], index[-1], evidence)
-            conditional.append(autoregression.partial_log_density(value, arguments))
+            partials[index] = value
+            line = (axis.partials[index[:-1]], (partials - axis.partials)[index[:-1]], evidence)
+            conditional.append(autoregression_updates.log_density(1.0, line))
             model.append(pair.logp(noise=current.with_axis(k, replace(axis, partials=partials))))
         assert_same_change(conditional, model)
 

@@ -9,7 +9,7 @@ from bayesfuse.kernels.cp_state import from_values
 from bayesfuse.models.record import blueprint_of
 from bayesfuse.sampling.trace import UNCOMPILED
 
-DATA = bf.simulate.cp((4, 8, 5), 2, random_seed=0).data
+DATA = bf.simulate.cp((4, 12, 10), 2, random_seed=0).data
 
 
 @pytest.mark.parametrize(
@@ -25,41 +25,48 @@ def test_pymc_tools_work_with_default_priors(data, options):
     assert all(np.isfinite(draws).all() for draws in prior["prior_predictive"].data_vars.values())
 
 
-def test_learned_noise_is_a_normalised_gaussian_of_the_named_sd():
+@pytest.mark.parametrize("name", ["learned", "sources"])
+def test_learned_noise_is_a_normalised_gaussian_of_the_named_sd(name):
     """The density and the random draws both match a dense normal with the kernel's covariance."""
-    model = model_of("learned")
+    model = model_of(name)
     problem = blueprint_of(model).problem
     draws = draw_prior(model, [*model.free_RVs, *model.deterministics, model["x"]], 400)
     whitened = []
     for k in range(400):
-        values = {name: drawn[k] for name, drawn in draws.items()}
+        values = {key: drawn[k] for key, drawn in draws.items()}
         noise = from_values(problem, values).noise
         residual = (values["x"] - signal_of(values, DATA.dims)) / problem.scale
         arranged = residual.transpose(np.argsort(problem.user_order))
         whitened.append(np.sqrt(noise.precision) * noise.whiten(arranged))
     assert stats.kstest(np.ravel(whitened), "norm").pvalue > 1e-3
 
-    by_dim = {axis.dim: np.linalg.inv(axis.weigh(np.eye(axis.rank))) for axis in noise.axes}
-    covariance = np.kron(np.kron(by_dim["channel"], by_dim["time"]), by_dim["trial"])
-    covariance *= problem.scale**2 / noise.precision
-    assert values["noise_sd"] == pytest.approx(np.sqrt(np.diag(covariance).mean()))
+    cells = np.eye(arranged.size).reshape(-1, *arranged.shape)
+    precision = noise.precision * np.array([noise.weigh(cell).ravel() for cell in cells])
+    covariance = problem.scale**2 * np.linalg.inv(precision)
+    first_sample = np.diag(covariance).reshape(arranged.shape)[..., 0]
+    assert values["noise_sd"] == pytest.approx(np.sqrt(first_sample.mean()))
+    sd = values["noise_sd"] / problem.scale
+    assert noise.with_precision(1.0).with_sd(sd).precision == pytest.approx(noise.precision)
     logp = pm.logp(model["x"], values["x"]).eval(
-        {rv: values[rv.name] for rv in model.free_RVs}, mode=UNCOMPILED
+        {rv: values[rv.name] for rv in model.free_RVs}, mode=UNCOMPILED, on_unused_input="ignore"
     )
     dense = stats.multivariate_normal(cov=covariance)
-    assert logp == pytest.approx(dense.logpdf(problem.scale * residual.ravel()))
+    assert logp == pytest.approx(dense.logpdf(problem.scale * arranged.ravel()))
 
 
 @pytest.mark.parametrize(
     ("sizes", "missing", "expected"),
     [
-        ({"channel": 4, "time": 8, "trial": 5}, 0.0, "covariance autoregressive variance"),
-        ({"voxel": 4, "time": 8, "run": 5}, 0.0, "variance autoregressive white"),
+        ({"channel": 4, "time": 20, "trial": 12}, 0.0, "covariance sources variance"),
+        ({"channel": 4, "time": 20, "trial": 12}, 0.1, "covariance autoregressive variance"),
+        ({"channel": 4, "time": 40, "trial": 5}, 0.0, "covariance autoregressive variance"),
+        ({"voxel": 4, "time": 40, "run": 5}, 0.0, "variance autoregressive white"),
         ({"channel": 400, "time": 8, "trial": 5}, 0.0, "variance autoregressive variance"),
-        ({"channel": 9, "time": 40, "trial": 9}, 0.9, "variance white variance"),
-        ({"channel": 4, "time": 8}, 0.0, "variance white"),
-        ({"channel": 1, "time": 8, "trial": 5}, 0.0, "white autoregressive variance"),
-        ({"a": 4, "b": 8, "c": 5}, 0.0, "white white white"),
+        ({"channel": 20, "time": 40, "trial": 9}, 0.9, "variance white variance"),
+        ({"channel": 20, "time": 40}, 0.0, "variance white"),
+        ({"channel": 1, "time": 40, "trial": 20}, 0.0, "white autoregressive variance"),
+        ({"channel": 4, "time": 8, "trial": 5}, 0.0, "white white white"),
+        ({"a": 4, "b": 40, "c": 5}, 0.0, "white white white"),
     ],
 )
 def test_automatic_noise(sizes, missing, expected):

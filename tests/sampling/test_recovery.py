@@ -36,7 +36,9 @@ def test_rank_four(snr_db, cap, scale):
     assert rhats.max() < 1.03
 
     rng = np.random.default_rng(0)
-    cells = {dim: xr.DataArray(rng.integers(n, size=1000), dims="cell") for dim, n in data.sizes.items()}
+    cells = {
+        dim: xr.DataArray(rng.integers(n, size=1000), dims="cell") for dim, n in data.sizes.items()
+    }
     draws = xr.dot(*posterior[names].isel(cells).data_vars.values(), dim="component")
     assert 0.85 < covered(draws, scale * truth["signal"].isel(cells).values) < 0.95
 

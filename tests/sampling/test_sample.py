@@ -61,7 +61,7 @@ def test_result_does_not_depend_on_dim_order_or_units(dims, exponent):
 def test_matrix_is_rotated_to_its_singular_vectors():
     data = bf.simulate.cp((40, 60), 3, 20.0, dims=("row", "column"), random_seed=4).data
     idata = quick_fit(data, draws=300)
-    left, values, _ = np.linalg.svd(data)
+    left, values, _ = np.linalg.svd(data.values)
     mean = idata["posterior"].dataset.mean(("chain", "draw")).isel(component=slice(3))
     assert order_of(idata) == 3
     np.testing.assert_allclose(mean["strength"], values[:3], rtol=0.01)

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint bench
+
+demo: .venv/base.installed
+	$(BIN)/python models/cp.py reports/demo.html
+
+test: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-slow: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow -rP
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/bench.installed
+	$(BIN)/python benchmarks/cp_against_nutpie.py
+	$(BIN)/python benchmarks/cp_against_tensorly.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "bayesfuse needs Python 3.12 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/base.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

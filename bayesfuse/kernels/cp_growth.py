@@ -1,0 +1,99 @@
+"""Ways for the CP warm start to propose one more component."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfuse.kernels.activity import noise_threshold
+from bayesfuse.kernels.cp_state import Problem, State, residual_of
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_axes import WhiteAxis
+from bayesfuse.kernels.products import Contraction, column_dots, hadamard, unfold
+
+_CANDIDATES = 8
+_PLAIN_ROUNDS = (1, 2, 6)
+_POWER_ITERATIONS = 30
+_FIT_TOLERANCE = 1e-3
+
+
+def plain_noise(problem: Problem) -> Noise:
+    """Return white noise over the slices that are present."""
+    return Noise(1.0, tuple(WhiteAxis(axis.dim, axis.present) for axis in problem.unit_noise.axes))
+
+
+def threshold(problem: Problem) -> float:
+    """Return the whitened strength that noise alone can give a component."""
+    return noise_threshold([axis.rank for axis in problem.unit_noise.axes])
+
+
+def random_columns(rng: Generator, problem: Problem, count: int) -> list[np.ndarray]:
+    """Return normal columns for each factor, folded where it is non-negative."""
+    columns = [rng.standard_normal((size, count)) for size in problem.data.shape]
+    priors = problem.factor_priors
+    return [np.abs(c) if prior.nonnegative else c for c, prior in zip(columns, priors, strict=True)]
+
+
+def _rank_one_fits(
+    problem: Problem, residual: np.ndarray, noise: Noise, columns: list[np.ndarray], rounds: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes."""
+    contraction, columns = Contraction(unfold(residual), residual.shape), list(columns)
+    weighted = [axis.weigh(column) for axis, column in zip(noise.axes, columns, strict=True)]
+    sizes = np.zeros(columns[0].shape[1])
+    for _ in range(rounds):
+        for position, axis in enumerate(noise.axes):
+            column = pull = contraction.keep(position, weighted) * axis.present[:, None]
+            if problem.factor_priors[position].nonnegative:
+                column = np.maximum(pull, 0) + 1e-3 * np.abs(pull)
+            precise = axis.weigh(column)
+            norms = np.sqrt(np.abs(column_dots(column, precise))) + 1e-100
+            columns[position], weighted[position] = column / norms, precise / norms
+        previous, sizes = sizes, column_dots(pull, weighted[-1])
+        if np.all(np.abs(sizes - previous) < _FIT_TOLERANCE * np.abs(sizes).max()):
+            break
+    return columns, sizes
+
+
+def add_fit(
+    rng: Generator, problem: Problem, state: State, whiten: bool = True, bar: float = math.inf
+) -> State:
+    """Add the largest rank-one fit to the residual that reaches `bar`, or else the clearest.
+
+    Most starts are first drawn towards the large components, by some rounds without whitening.
+    """
+    residual = residual_of(problem, state)
+    noise = state.noise if whiten else plain_noise(problem)
+    residual = noise.as_separable(residual)
+    columns = random_columns(rng, problem, _CANDIDATES)
+    if noise.correlated and whiten:
+        groups = [columns]
+        for rounds in _PLAIN_ROUNDS:
+            start = random_columns(rng, problem, _CANDIDATES)
+            groups.append(_rank_one_fits(problem, residual, plain_noise(problem), start, rounds)[0])
+        columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
+    columns, sizes = _rank_one_fits(problem, residual, noise, columns, _POWER_ITERATIONS)
+    observed = 1 - (problem.masked.share if problem.masked else 0.0)
+    strengths = sizes * math.sqrt(noise.precision / observed) / threshold(problem)
+    spreads = [np.sqrt(np.mean(column**2, axis=0)) + 1e-100 for column in columns]
+    amplitudes = np.maximum(sizes * hadamard(spreads) / observed, 1e-12)
+    best = [np.lexsort([strengths, amplitudes * (strengths > bar)])[-1]]
+    factors = [c[:, best] / spread[best] for c, spread in zip(columns, spreads, strict=True)]
+    return state.extend(factors, amplitudes[best])
+
+
+def split_one(rng: Generator, state: State) -> tuple[State, list[int]]:
+    """Cut a large component into an early and a late half, and return their positions.
+
+    Two overlapping responses that were fitted as one leave too little residual to be seen.
+    """
+    sizes = state.amplitudes * hadamard([np.linalg.norm(f, axis=0) for f in state.factors])
+    chosen = int(rng.choice(len(sizes), p=sizes**2 / np.sum(sizes**2)))
+    grown = state.extend([f[:, [chosen]] for f in state.factors], state.amplitudes[[chosen]])
+    last = grown.factors[-1]
+    energy = np.cumsum(last[:, chosen] ** 2)
+    late = (energy / (energy[-1] + 1e-300)) ** np.exp(rng.uniform(-1.0, 1.0))
+    last[:, -1] *= late
+    last[:, chosen] *= 1 - late
+    grown.lengths[-1] = grown.lengths[chosen]
+    return grown, [chosen, len(sizes)]

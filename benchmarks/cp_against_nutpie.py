@@ -54,7 +54,7 @@ def score(name: str, idata: xr.DataTree, seconds: float, signal: xr.DataArray) -
     ess = az.ess(draws, chain_axis=0, draw_axis=1).min()
     error = np.sqrt(np.mean((draws.mean(axis=(0, 1)) - signal.values[*cells.values()]) ** 2))
     print(
-        f"{name:20} {seconds:7.1f} s  least ESS {ess:5.0f}  {ess / seconds:7.2f} /s  RMSE {error:.4f}"
+        f"{name:20} {seconds:7.1f} s  least ESS {ess:5.0f} {ess / seconds:7.1f}/s RMSE {error:.4f}"
     )
     return ess / seconds
 
@@ -84,9 +84,8 @@ def main() -> None:
                 compiled, chains=CORES, cores=CORES, seed=options.seed, progress_bar=False
             )
             peer = max(peer, score(name, idata, time.perf_counter() - start, truth["signal"]))
-    print(
-        f"Ratio: {np.median(rates) / peer:.0f} (from {min(rates) / peer:.0f} to {max(rates) / peer:.0f})"
-    )
+    least, middle, most = np.sort(rates) / peer
+    print(f"Ratio: {middle:.0f} (from {least:.0f} to {most:.0f})")
 
 
 if __name__ == "__main__":

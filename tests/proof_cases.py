@@ -69,6 +69,7 @@ CASES = MAIN_CASES | {
     "absent-slices": Case(LEARNED, "slices", (("channel", 4), ("time", 6), ("trial", 4))),
     "blank-samples-learned": Case(LEARNED, "samples"),
     "nonnegative-laplace-sources": Case(SOURCES | {"prior": "laplace", "nonnegative": "channel"}),
+    "many-sources": Case(SOURCES, sizes=(("channel", 10), ("time", 4), ("trial", 3))),
     "matrix": Case({"noise": {"channel": "variance"}}, sizes=(("time", 6), ("channel", 4))),
     "four-way": Case(LEARNED, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }

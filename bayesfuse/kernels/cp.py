@@ -22,7 +22,8 @@ from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.variates import gamma
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
-_SHAPE_UPDATES_A_DRAW = 0.5
+# It is updated in every second draw, and in as few as every sixth as the data grow.
+_SHAPE_CHANCES, _CELLS_A_SHAPE_UPDATE = (1 / 6, 1 / 2), 400_000
 
 
 def products_of(problem: Problem, state: State) -> FactorProducts:
@@ -33,7 +34,8 @@ def products_of(problem: Problem, state: State) -> FactorProducts:
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
     """Update every variable that is not frozen, leaving the posterior invariant."""
-    chance = _SHAPE_UPDATES_A_DRAW / repeats
+    rarest, oftenest = _SHAPE_CHANCES
+    chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
     for _ in range(repeats):
         state, overlap = update_components(rng, problem, state, greedy=False)
         if state.noise.learned and (problem.imputed or rng.random() < chance):

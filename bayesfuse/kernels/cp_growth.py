@@ -82,13 +82,13 @@ def add_fit(
     return state.extend(factors, amplitudes[best])
 
 
-def split_one(rng: Generator, state: State) -> tuple[State, list[int]]:
+def split_one(rng: Generator, state: State, among: np.ndarray) -> tuple[State, list[int]]:
     """Cut a large component into an early and a late half, and return their positions.
 
     Two overlapping responses that were fitted as one leave too little residual to be seen.
     """
     sizes = state.amplitudes * hadamard([np.linalg.norm(f, axis=0) for f in state.factors])
-    chosen = int(rng.choice(len(sizes), p=sizes**2 / np.sum(sizes**2)))
+    chosen = int(rng.choice(among, p=sizes[among] ** 2 / np.sum(sizes[among] ** 2)))
     grown = state.extend([f[:, [chosen]] for f in state.factors], state.amplitudes[[chosen]])
     last = grown.factors[-1]
     energy = np.cumsum(last[:, chosen] ** 2)

@@ -35,6 +35,8 @@ _SWEEPS_A_ROUND = 8
 _MOST_ROUNDS = 12
 _SWEEPS_A_STAGE = 10
 _SPLITS, _SWEEPS_A_SPLIT = 12, 40
+# A stronger component that hid a second one would leave it plain to see in the residual.
+_SPLIT_BELOW = 3.0
 
 # Under learned noise each of these is used until it fails. Large components come first, since
 # whitening favours faint, fine-grained ones, and the noise can absorb a large one whole.
@@ -118,7 +120,10 @@ def _anneal(rng: Generator, problem: Problem, state: State) -> State:
 
 def _try_split(rng: Generator, problem: Problem, state: State) -> State:
     """Split a large component, and keep the result if a short run tells the halves apart."""
-    split, halves = split_one(rng, state)
+    among = np.flatnonzero(_strengths(problem, state) < _SPLIT_BELOW)
+    if not len(among):
+        return state
+    split, halves = split_one(rng, state, among)
     split = cp.sweep(rng, problem, split, _SWEEPS_A_SPLIT)
     if _unique_strengths(problem, split)[halves].min() < 1:
         return state

@@ -25,36 +25,29 @@ from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis, SourceAxis, WhiteAxis
 from bayesfuse.kernels.products import hadamard
 
+# Sources whose pulls come from one pass over the innovations.
+_SOURCES_A_PASS = 8
+
 
 @njit(cache=True, fastmath=True)
 def source_evidence(
-    series: np.ndarray,
-    innovations: np.ndarray,
-    precision: np.ndarray,
-    source: int,
-    order: int,
-    count: float,
+    series: np.ndarray, pull: np.ndarray, precision: float, order: int, count: float
 ) -> Evidence:
-    """Return the evidence about one source's spectrum, from arrays of (slab, source, sample)."""
-    slabs, sources, size = series.shape
-    own, others = series[:, source].copy(), np.zeros((slabs, size))
+    """Return the evidence about one source's spectrum, from arrays of (slab, sample).
+
+    `pull` is the other sources' innovations, weighted by this one's row of their precision.
+    """
     cross = np.zeros((order + 1, order + 1))
-    for slab in range(slabs):
-        pull = others[slab]
-        for other in range(sources):
-            weight, row = (other != source) * precision[source, other], innovations[slab, other]
-            for t in range(size):
-                pull[t] += weight * row[t]
+    for slab in range(len(series)):
         for t in range(order):
             for lag in range(t + 1):
-                cross[t, lag] += pull[t] * own[slab, t - lag]
-    for lag, total in enumerate(lag_totals(others, own, order, order)):
+                cross[t, lag] += pull[slab, t] * series[slab, t - lag]
+    for lag, total in enumerate(lag_totals(pull, series, order, order)):
         cross[order, lag] = total
-    products = precision[source, source] * lagged_products(own, order)
-    return Evidence(products, cross, count, size)
+    return Evidence(precision * lagged_products(series, order), cross, count, series.shape[1])
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath=True)
 def _draw_spectra(
     rng: Generator,
     partials: np.ndarray,
@@ -64,15 +57,33 @@ def _draw_spectra(
     count: float,
     greedy: bool,
 ) -> None:
-    """Update each source's partials in place, and its innovations with them."""
-    for source, own in enumerate(partials):
-        evidence = source_evidence(series, innovations, precision, source, len(own), count)
-        draw_partials(rng, own, evidence, greedy)
-        filters = autoregression.whitening_filters(own)
-        for slab in range(len(series)):
-            row = innovations[slab, source]
-            row[:] = 0.0
-            autoregression.add_filtered(filters, series[slab, source], row)
+    """Update each source's partials in place, and its (slab, source, sample) innovations too."""
+    slabs, sources, size = series.shape
+    own, pull, fresh = np.empty((slabs, size)), np.empty((slabs, size)), np.empty(size)
+    for first in range(0, sources, _SOURCES_A_PASS):
+        rows = precision[first : first + _SOURCES_A_PASS]
+        pulls = np.empty((slabs, len(rows), size))
+        for slab in range(slabs):
+            np.dot(rows, innovations[slab], pulls[slab])
+        for k, source in enumerate(range(first, first + len(rows))):
+            weight = precision[source, source]
+            for slab in range(slabs):
+                for t in range(size):
+                    own[slab, t] = series[slab, source, t]
+                    pull[slab, t] = pulls[slab, k, t] - weight * innovations[slab, source, t]
+            evidence = source_evidence(own, pull, weight, partials.shape[1], count)
+            draw_partials(rng, partials[source], evidence, greedy)
+            filters = autoregression.whitening_filters(partials[source])
+            for slab in range(slabs):
+                stale = innovations[slab, source]
+                fresh[:] = 0.0
+                autoregression.add_filtered(filters, own[slab], fresh)
+                for later in range(k + 1, len(rows)):
+                    target, coupling = pulls[slab, later], rows[later, source]
+                    for t in range(size):
+                        target[t] += coupling * (fresh[t] - stale[t])
+                for t in range(size):
+                    stale[t] = fresh[t]
 
 
 @dataclass(frozen=True, eq=False)

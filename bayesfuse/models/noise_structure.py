@@ -110,9 +110,8 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
             x.ndim < 3 or "covariance" not in request.values() or _has_gaps(x.notnull(), dim)
         ):
             raise ValueError(
-                "`noise`: 'sources' needs a dim of the kind 'covariance', a third dim, and no missing "
-                "cells. "
-                "Use 'autoregressive'."
+                "`noise`: 'sources' needs a dim of the kind 'covariance', a third dim, and no "
+                "missing cells. Use 'autoregressive'."
             )
         if kind in KINDS[3:] and x.sizes[dim] < SHORTEST_SERIES:
             raise ValueError(f"`noise`: an autoregression needs {SHORTEST_SERIES} samples.")

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.sampling.mcmc import assign_step_methods
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdaptExp
 
 from bayesfuse.kernels.cp_state import arrange
 from bayesfuse.kernels.matching import Symmetries
@@ -60,6 +62,31 @@ def make_reader(model: pm.Model, start: Values) -> Callable[[Mapping[str, np.nda
     outputs = model.replace_rvs_by_values([model[name] for name in names])
     function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
     return lambda point: start | dict(zip(names, function(point), strict=True))
+
+
+def make_nuts(model: pm.Model, steps: list[Any], tune: int, target_accept: float) -> list[Any]:
+    """Return NUTS for the variables that `steps` leave and that it suits; PyMC assigns the rest.
+
+    Its mass matrix learns from gradients too, which takes far fewer draws than PyMC's default.
+    """
+    suited = assign_step_methods(model, steps, pm.STEP_METHODS)[1].get(pm.NUTS)
+    if not suited:
+        return []
+    point = model.initial_point(0)
+    size = sum(point[value.name].size for value in suited)
+    mass = QuadPotentialDiagAdaptExp(
+        size,
+        np.zeros(size),
+        alpha=0.02,
+        use_grads=True,
+        discard_window=10,
+        stop_adaptation=0.8 * tune,
+    )
+    return [
+        pm.NUTS(
+            suited, potential=mass, model=model, initial_point=point, target_accept=target_accept
+        )
+    ]
 
 
 class Edits:

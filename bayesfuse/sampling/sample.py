@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import joblib
@@ -12,15 +13,15 @@ from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.activity import MIN_SHARE, is_active
 from bayesfuse.models.likelihood import OBSERVED
-from bayesfuse.models.record import Blueprint
+from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling import assemble
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
-from bayesfuse.sampling.edits import Edits, current_blueprint, make_reader
+from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
 from bayesfuse.sampling.step import KernelStep
 from bayesfuse.sampling.trace import PointTrace, evaluate
 
-_PASSED_ON = ("callback", "mp_ctx", "nuts", "progressbar_theme", "quiet", "target_accept")
+_PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
 
 
 def sample(
@@ -34,6 +35,8 @@ def sample(
     progressbar: bool = True,
     sweeps: int | None = None,
     min_share: float = MIN_SHARE,
+    initvals: Mapping[str, Any] | None = None,
+    target_accept: float = 0.8,
     compute_convergence_checks: bool = True,
     **options: Any,
 ) -> xr.DataTree:
@@ -49,7 +52,7 @@ def sample(
     draws : int
         Draws kept from each chain.
     tune : int, optional
-        Draws discarded first: 250, or 1000 for an edited model.
+        Draws discarded first: 250, or 500 for an edited model.
     chains : int
         Independent chains. Fewer make it harder to notice a second mode.
     cores : int, optional
@@ -60,11 +63,14 @@ def sample(
         Gibbs sweeps for each draw. By default warm-up chooses, from 1 to 16.
     min_share : float
         The least share of the fitted signal's sum of squares that counts towards `order`.
+    initvals : mapping, optional
+        Starting values in an edited model, for when the usual start breaks one of its edits.
+    target_accept : float
+        For NUTS, which runs only in an edited model.
     compute_convergence_checks : bool
         Whether to warn if chains disagree or mix poorly, or if the order reaches the cap.
     **options
-        `callback`, `mp_ctx`, `nuts`, `progressbar_theme`, `quiet` and `target_accept` go to
-        `pymc.sample`.
+        `callback`, `mp_ctx`, `progressbar_theme` and `quiet` go to `pymc.sample`.
 
     Returns
     -------
@@ -78,18 +84,26 @@ def sample(
         raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
     blueprint = current_blueprint(model)
     edits = Edits(model, blueprint)
+    edited = bool(blueprint.problem.frozen)
+    if initvals and not edited:
+        raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
+    tune = (500 if edited else 250) if tune is None else tune
     rng = np.random.default_rng(random_seed)
     stored = assemble.stored_variables(model, blueprint)
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found dimension named 'sample'")
-        plan = _plan(model, blueprint, edits, rng.spawn(chains), sweeps, stored)
-        if tune is not None:
-            plan["tune"] = tune
+        starts = edits.starts(rng.spawn(chains)) if edited else []
+        plan = _plan(model, blueprint, starts, sweeps, stored)
+        if edited:
+            plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
+            plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
         cores = min(cores or joblib.cpu_count(), chains)
         raw = pm.sample(
             draws,
+            tune=tune,
             chains=chains,
+            nuts_sampler="pymc",
             cores=cores,
             blas_cores=cores,
             random_seed=rng,
@@ -115,37 +129,35 @@ def _check_counts(least: int = 1, **counts: int | None) -> None:
 def _plan(
     model: pm.Model,
     blueprint: Blueprint,
-    edits: Edits,
-    generators: list[np.random.Generator],
+    starts: list[Values],
     sweeps: int | None,
     stored: list[Any],
 ) -> dict[str, Any]:
-    """Return the steps, starts and storage, as arguments of `pm.sample`."""
+    """Return the kernel's step, the starts and the storage, as arguments of `pm.sample`."""
     kernel, problem = blueprint.decomposition.kernel, blueprint.problem
     own = [model.rvs_to_values[rv] for rv in model.free_RVs if rv.name not in problem.frozen]
-    plan: dict[str, Any] = {"tune": 250, "nuts_sampler": "pymc"}
-    read = None
-    if problem.frozen:
-        starts = edits.starts(generators)
-        free = {rv.name for rv in model.free_RVs}
-        plan["initvals"] = [{name: start[name] for name in start.keys() & free} for start in starts]
-        plan |= {"tune": 1000, "init": "adapt_diag"}
-        read = make_reader(model, starts[0]) if own else None
+    values = [model.rvs_to_values[rv] for rv in stored]
+    free = {rv.name for rv in model.free_RVs}
+    if starts:
         point = model.initial_point(0)
     else:
-        point = None
-    if own:
-        plan["step"] = KernelStep(
-            own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model
-        )
-    values = [model.rvs_to_values[rv] for rv in stored]
-    if point is None:
         # Doing this before the chains fork compiles or loads the kernel once for all of them.
         example = kernel.rehearse(problem)
-        shapes = {v.name: np.shape(example[rv.name]) for v, rv in zip(values, stored, strict=True)}
-    else:
-        shapes = {value.name: point[value.name].shape for value in values}
-    return plan | {"trace": PointTrace(model, values, var_shapes=shapes)}
+        point = {value.name: example[rv.name] for value, rv in zip(values, stored, strict=True)}
+    steps = []
+    if own:
+        read = make_reader(model, starts[0]) if starts else None
+        steps.append(
+            KernelStep(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)
+        )
+    return {
+        "step": steps,
+        "initvals": [{name: start[name] for name in start.keys() & free} for start in starts]
+        or None,
+        "trace": PointTrace(
+            model, values, var_shapes={v.name: point[v.name].shape for v in values}
+        ),
+    }
 
 
 def _to_fit(

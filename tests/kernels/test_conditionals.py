@@ -251,9 +251,10 @@ def test_noise_autoregression(name):
             series = current.space.basis.T @ Noise(1.0, current.axes[:-2]).whiten(pair.residual)
             series = series.reshape(-1, *series.shape[-2:])
             precision, order = current.precision * current.coupling, axis.partials.shape[1]
-            evidence = source_evidence(
-                series, axis.filter(series), precision, index[0], order, float(len(series))
-            )
+            source, row = index[0], precision[index[0]]
+            pull = np.where(np.arange(len(row)) == source, 0.0, row) @ axis.filter(series)
+            own = series[:, source].copy()
+            evidence = source_evidence(own, pull, row[source], order, float(len(series)))
         else:
             evidence = current.evidence(Noise(1.0, current.axes[:-1]).whiten(pair.residual), count)
         conditional, model = [], []

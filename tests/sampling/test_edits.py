@@ -130,3 +130,21 @@ def test_find_map_refuses_what_it_cannot_honour():
         pm.Potential("belief", -model["noise_sd"])
     with pytest.raises(ValueError, match=r"noise_precision.*bf\.sample"):
         bf.find_map(model)
+
+
+def test_hard_constraint_with_a_start_and_a_discrete_variable():
+    with build() as model:
+        pm.Potential("floor", pm.math.switch(model["noise_sd"] > 1.5, 0.0, -np.inf))
+        pm.Bernoulli("flag", 0.3)
+    idata = bf.sample(model, 300, tune=100, initvals={"noise_precision": 0.5}, **OPTIONS)
+    assert 1.5 < idata["posterior"]["noise_sd"].min() < idata["posterior"]["noise_sd"].mean() < 1.55
+    assert_same_mean(idata["posterior"]["flag"], 0.3)
+
+
+def test_edit_beside_imputed_cells():
+    with bf.models.cp(DATA.where(DATA["trial"] + DATA["time"] != 9), 3) as model:
+        pm.Potential("smooth", pm.logp(pm.Normal.dist(2.0, 0.05), model["time_smoothness"]))
+    assert frozen(model) == {"time_smoothness"}
+    idata = bf.sample(model, 100, tune=100, **OPTIONS)
+    assert (idata["posterior"]["time_smoothness"].mean(("chain", "draw")) > 1.5).all()
+    assert bf.model_order(idata).idxmax() == 2

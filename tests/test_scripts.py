@@ -1,0 +1,93 @@
+"""The docs' examples, the gallery and the case studies run as a user would run them."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import mne
+import pytest
+
+import bayesfuse as bf
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples_of(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", filter(examples_of, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for example in examples_of(page):
+        exec(compile(example, page.name, "exec"), namespace)
+    assert "bf" in namespace
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_script
+
+
+def test_demo(run, tmp_path):
+    assert "Order: 3 found, 3 true" in run("models/cp.py", tmp_path / "demo.html")
+    assert "hold 3 components" in (tmp_path / "demo.html").read_text("utf-8")
+
+
+def test_case_studies_take_the_user_s_own_files(run, tmp_path):
+    data = bf.simulate.cp((6, 40, 8), 2, 10.0, random_seed=0).data
+    values = 1e-6 * data.transpose("trial", ...).values
+    epochs = mne.EpochsArray(values, mne.create_info(6, 50.0, "eeg"), verbose="error")
+    epochs.save(tmp_path / "own-epo.fif", verbose="error")
+    data.rename(channel="sample", time="emission", trial="excitation").to_netcdf(
+        tmp_path / "own.nc"
+    )
+    for script, own in (("eeglab_trials", "own-epo.fif"), ("amino", "own.nc")):
+        output = tmp_path / f"{script}.html"
+        run(f"case_studies/{script}.py", tmp_path / own, "--max-components=3", "--output", output)
+        assert "hold 2 components" in output.read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [("eeglab_trials", r"component 0, peaks at [34]\d\d ms"), ("amino", "hold 3 components")],
+)
+def test_case_studies_on_real_data(run, tmp_path, script, expected):
+    run(f"case_studies/{script}.py", "--output", tmp_path / "report.html")
+    assert re.search(expected, (tmp_path / "report.html").read_text("utf-8"))
+
+
+def test_import_is_light_and_the_package_can_go_to_workers():
+    code = (
+        "import sys, cloudpickle, bayesfuse as bf;"
+        "assert not {'pymc', 'numba', 'mne', 'matplotlib'} & sys.modules.keys();"
+        "cloudpickle.dumps(lambda: bf.sample); bf.plot.order; assert callable(bf.report)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, source):
+    def python(*arguments):
+        subprocess.run([tmp_path / "env/bin/python", *arguments], check=True, cwd=tmp_path)
+
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        python("-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
+        (requirement,) = tmp_path.glob("bayesfuse-*.whl")
+    python("-m", "pip", "install", "--quiet", requirement)
+    python("-c", examples_of(ROOT / "README.md")[0])
+    assert "hold 3 components" in (tmp_path / "erp.html").read_text("utf-8")

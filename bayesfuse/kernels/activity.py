@@ -16,10 +16,15 @@ _NEGLIGIBLE_ERRORS = 1.96
 MIN_SHARE = 0.0025
 
 
-def is_active(detectability: Any, signal_share: Any, min_share: float) -> Any:
-    """Mark the components that beat the noise threshold and carry enough of the signal."""
+def check_min_share(min_share: float) -> None:
+    """Refuse a share that is not one."""
     if not 0 <= min_share < 1:
         raise ValueError(f"`min_share` must be at least 0 and below 1, not {min_share!r}.")
+
+
+def is_active(detectability: Any, signal_share: Any, min_share: float) -> Any:
+    """Mark the components that beat the noise threshold and carry enough of the signal."""
+    check_min_share(min_share)
     return (detectability > 1) & (signal_share >= min_share)
 
 

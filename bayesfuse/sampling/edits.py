@@ -69,7 +69,7 @@ def make_nuts(model: pm.Model, steps: list[Any], tune: int, target_accept: float
 
     Its mass matrix learns from gradients too, which takes far fewer draws than PyMC's default.
     """
-    suited = assign_step_methods(model, steps, pm.STEP_METHODS)[1].get(pm.NUTS)
+    suited = assign_step_methods(model, steps)[1].get(pm.NUTS)
     if not suited:
         return []
     point = model.initial_point(0)

@@ -5,10 +5,11 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from bayesfuse.kernels.activity import MIN_SHARE, is_active
+from bayesfuse.kernels.activity import MIN_SHARE, check_min_share, is_active
 from bayesfuse.sampling import assemble
 from bayesfuse.sampling.edits import Edits, current_blueprint
 from bayesfuse.sampling.fit import stamp
+from bayesfuse.sampling.progress import busy
 
 
 def find_map(
@@ -16,6 +17,7 @@ def find_map(
     random_seed: int | np.random.Generator | None = None,
     *,
     min_share: float = MIN_SHARE,
+    progressbar: bool = True,
 ) -> xr.Dataset:
     """Return a point estimate with the surplus components pruned.
 
@@ -30,13 +32,14 @@ def find_map(
         The search is random, and on hard data another seed may find another mode.
     min_share : float
         The least share of the fitted signal's sum of squares for a component to be kept.
+    progressbar : bool
 
     Returns
     -------
     xarray.Dataset
         The posterior's variables without `chain` and `draw`, for the active components.
     """
-    is_active(0.0, 0.0, min_share)
+    check_min_share(min_share)
     blueprint = current_blueprint(model)
     kernel, problem = blueprint.decomposition.kernel, blueprint.problem
     if problem.frozen:
@@ -44,7 +47,7 @@ def find_map(
             f"`model` has edits that involve {sorted(problem.frozen)}, which bf.find_map cannot "
             "take into account. Use bf.sample, which does."
         )
-    with threadpool_limits(1):
+    with threadpool_limits(1), busy("Searching for a mode", progressbar):
         state = kernel.point_estimate(np.random.default_rng(random_seed), problem)
         values = kernel.to_values(problem, state)
         stored = assemble.stored_variables(model, blueprint)

@@ -11,13 +11,14 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from bayesfuse.kernels.activity import MIN_SHARE, is_active
+from bayesfuse.kernels.activity import MIN_SHARE, check_min_share
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling import assemble
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
+from bayesfuse.sampling.progress import busy
 from bayesfuse.sampling.step import KernelStep
 from bayesfuse.sampling.trace import PointTrace, evaluate
 
@@ -79,7 +80,7 @@ def sample(
     """
     _check_counts(draws=draws, chains=chains, cores=cores, sweeps=sweeps)
     _check_counts(least=0, tune=tune)
-    is_active(0.0, 0.0, min_share)
+    check_min_share(min_share)
     if unknown := sorted(set(options) - set(_PASSED_ON)):
         raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
     blueprint = current_blueprint(model)
@@ -93,11 +94,12 @@ def sample(
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found dimension named 'sample'")
-        starts = edits.starts(rng.spawn(chains)) if edited else []
-        plan = _plan(model, blueprint, starts, sweeps, stored)
-        if edited:
-            plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
-            plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
+        with busy("Preparing the sampler", progressbar):
+            starts = edits.starts(rng.spawn(chains)) if edited else []
+            plan = _plan(model, blueprint, starts, sweeps, stored)
+            if edited:
+                plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
+                plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
         cores = min(cores or joblib.cpu_count(), chains)
         raw = pm.sample(
             draws,

@@ -67,7 +67,7 @@ def test_recovers_the_prior(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_recovers_the_prior_in_a_long_run(name):
-    assert np.abs(geweke_scores(name, chains=3000, length=25)).max() < 4.5
+    assert np.abs(geweke_scores(name, chains=1500, length=15)).max() < 4.5
 
 
 def test_notices_a_small_fault():

@@ -20,7 +20,9 @@ def test_pymc_tools_work_with_default_priors(data, options):
     model = bf.models.cp(data, 3, **options)
     assert model.named_vars_to_dims["time_factor"] == ("time", "component")
     assert np.isfinite(model.compile_logp(mode=UNCOMPILED)(model.initial_point()))
-    prior = pm.sample_prior_predictive(20, model=model, random_seed=0)
+    prior = pm.sample_prior_predictive(
+        20, model=model, random_seed=0, compile_kwargs={"mode": UNCOMPILED}
+    )
     assert prior["prior"]["strength"].shape == (1, 20, 3)
     assert all(np.isfinite(draws).all() for draws in prior["prior_predictive"].data_vars.values())
 

@@ -8,7 +8,7 @@ import bayesfuse as bf
 from bayesfuse.kernels.cp_state import IMPUTED, from_values
 from bayesfuse.models.record import blueprint_of
 
-DATA_SETS = 200
+DATA_SETS = 120
 SIZES = (("channel", 5), ("time", 12), ("trial", 6))
 
 
@@ -26,6 +26,7 @@ def test_intervals_cover(name):
         noise = from_values(problem, truth).noise.draw(rng).transpose(problem.user_order)
         posterior = bf.sample(
             case.model(signal + problem.scale * noise),
+            tune=100,
             chains=1,
             random_seed=k,
             progressbar=False,

@@ -16,10 +16,15 @@ slow = pytest.mark.slow
     ("snr_db", "cap", "scale"),
     [
         (-10.0, 8, 1.0),
-        (40.0, 20, 1e-6),
         *(
             pytest.param(*case, marks=slow)
-            for case in [(-10.0, 20, 1e-6), (0.0, 8, 1e-6), (0.0, 20, 1.0), (40.0, 8, 1.0)]
+            for case in [
+                (40.0, 20, 1e-6),
+                (-10.0, 20, 1e-6),
+                (0.0, 8, 1e-6),
+                (0.0, 20, 1.0),
+                (40.0, 8, 1.0),
+            ]
         ),
     ],
 )
@@ -32,6 +37,7 @@ def test_rank_four(snr_db, cap, scale):
     names = ["strength", *(f"{dim}_factor" for dim in data.dims)]
     rhats = az.rhat(posterior[names].isel(component=slice(4)))
     rhats = np.concatenate([rhats[name].values.ravel() for name in names])
+    print(f"R-hat: {np.mean(rhats < 1.01):.4f} below 1.01, at most {rhats.max():.4f}")
     assert np.mean(rhats < 1.01) >= 0.99
     assert rhats.max() < 1.03
 
@@ -40,11 +46,14 @@ def test_rank_four(snr_db, cap, scale):
         dim: xr.DataArray(rng.integers(n, size=1000), dims="cell") for dim, n in data.sizes.items()
     }
     draws = xr.dot(*posterior[names].isel(cells).data_vars.values(), dim="component")
-    assert 0.85 < covered(draws, scale * truth["signal"].isel(cells).values) < 0.95
+    coverage = covered(draws, scale * truth["signal"].isel(cells).values)
+    print(f"Cells covered: {coverage:.3f}")
+    assert 0.85 < coverage < 0.95
 
 
-def test_pure_noise_has_no_components():
-    idata = default_fit(bf.simulate.cp(rank=0, random_seed=0).data, 8)
+@pytest.mark.parametrize("fit", [quick_fit, pytest.param(default_fit, marks=slow)])
+def test_pure_noise_has_no_components(fit):
+    idata = fit(bf.simulate.cp(rank=0, random_seed=0).data, 8)
     assert bf.model_order(idata).sel(order=0) > 0.99
 
 
@@ -94,7 +103,9 @@ def assert_recovers_planted_erp(idata, truth):
     assert abs(topography.sel(component=best)) > 0.95
     assert abs(course.sel(component=best)) > 0.95
     draws = (posterior["time_factor"] * np.sign(course)).sel(component=best)
-    assert covered(draws, true["time_factor"].values) >= 0.8
+    coverage = covered(draws, true["time_factor"].values)
+    print(f"Time course covered: {coverage:.3f}")
+    assert coverage >= 0.8
 
 
 @pytest.mark.usefixtures("real_data")

@@ -1,6 +1,7 @@
 """Proof 4: over data sets drawn from the model, 90% intervals hold the truth 90% of the time."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from proof_cases import MAIN_CASES, draw_prior, signal_of
 
@@ -13,6 +14,7 @@ SIZES = (("channel", 5), ("time", 12), ("trial", 6))
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*already observed")
 @pytest.mark.parametrize("name", MAIN_CASES)
 def test_intervals_cover(name):
     case = MAIN_CASES[name]._replace(sizes=SIZES)
@@ -24,8 +26,11 @@ def test_intervals_cover(name):
         truth = {key: values[k] for key, values in prior.items()}
         signal = signal_of(truth, dims)
         noise = from_values(problem, truth).noise.draw(rng).transpose(problem.user_order)
+        data = signal + problem.scale * noise
+        # Building anew would estimate another unmixing matrix, and so give another model.
+        fitted = pm.observe(model, {"x": data}) if name == "sources" else case.model(data)
         posterior = bf.sample(
-            case.model(signal + problem.scale * noise),
+            fitted,
             tune=100,
             chains=1,
             random_seed=k,

@@ -6,6 +6,7 @@ updated it carries the amplitudes, which makes the relevance's Gamma prior conju
 takes that role in turn, so scale also moves freely between the factors.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from bayesfuse.kernels.missing import redraw_samples
 from bayesfuse.kernels.products import column_dots
 from bayesfuse.kernels.variates import gamma, slice_step
 
+# A joint draw of rows has this correlation with the last (Adler, 1981). That nearly doubles the
+# effective sample size of a mean, and costs that of a variance a sixth.
+_OVERRELAXATION = -0.3
 # Wide enough, in log amplitude, to carry a surplus component from its floor up to the noise.
 _AMPLITUDE_SLICE_WIDTH = 20.0
 
@@ -88,12 +92,16 @@ def _draw_factor(
         precisions = relevance[None]
     if likelihood.band.shape[1] > 1 and (laplace or spectrum is None):
         return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
+    carried = 0.0 if greedy else _OVERRELAXATION
     normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
+    normals *= math.sqrt(1 - carried**2)
+    linear = (1 - carried) * likelihood.linear
     if spectrum is None or laplace:
-        return factor_draws.draw_rows(likelihood, precisions, normals)
+        rows = Likelihood(linear, likelihood.gram, likelihood.band)
+        return carried * scaled + factor_draws.draw_rows(rows, precisions, normals)
     eigenvalues, rotation = spectrum
-    rotated = Likelihood(rotation.T @ likelihood.linear, likelihood.gram, eigenvalues[:, None])
-    return rotation @ factor_draws.draw_rows(rotated, precisions, normals)
+    rows = Likelihood(rotation.T @ linear, likelihood.gram, eigenvalues[:, None])
+    return carried * scaled + rotation @ factor_draws.draw_rows(rows, precisions, normals)
 
 
 def update_factor(

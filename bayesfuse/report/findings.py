@@ -18,6 +18,8 @@ def _count(number: int, noun: str) -> str:
 
 
 def _percent(share: float) -> str:
+    if share > 0.999:
+        return "over 99.9%"
     return f"{share:.0%}" if 0.1 <= share < 0.99 else f"{share:.1%}"
 
 
@@ -137,8 +139,8 @@ def cautions(
         )
     if misfits := [statistic_name(name) for name in check.attrs["misfits"]]:
         found.append(
-            f"The residuals differ from the fitted noise in their {' and '.join(misfits)}, so "
-            "intervals may be too narrow."
+            "The residuals differ from the fitted noise, so intervals may be too narrow. They "
+            f"differ in: {'; '.join(misfits)}."
         )
     if not fit.settings["symmetries"]["order"]:
         found.append(

@@ -87,7 +87,7 @@ def _agreement(fit: Fit) -> pd.DataFrame:
         elif rhat > HIGH_RHAT:
             verdict = (
                 f"All chains found it (congruence {least:.3f}), but they differ in its details "
-                f"by more than their own spread (R-hat {rhat:.2f})."
+                f"by more than their own spread (split R-hat {rhat:.2f})."
             )
         else:
             verdict = "The chains agree." if len(chains) > 1 else "Only one chain was run."

@@ -64,6 +64,17 @@ def make_reader(model: pm.Model, start: Values) -> Callable[[Mapping[str, np.nda
     return lambda point: start | dict(zip(names, function(point), strict=True))
 
 
+class _GradientMass(QuadPotentialDiagAdaptExp):
+    """A mass matrix from draws and gradients that stays finite where either does not vary."""
+
+    def _update_from_variances(self, draws: Any, gradients: Any) -> None:
+        squares = gradients.current_variance() + gradients.current_mean() ** 2
+        variances = np.sqrt(draws.current_variance() / (squares + 1e-12))
+        np.copyto(self._var, variances, where=np.isfinite(variances) & (variances > 0))
+        np.sqrt(self._var, out=self._stds)
+        np.divide(1, self._stds, out=self._inv_stds)
+
+
 def make_nuts(model: pm.Model, steps: list[Any], tune: int, target_accept: float) -> list[Any]:
     """Return NUTS for the variables that `steps` leave and that it suits; PyMC assigns the rest.
 
@@ -74,7 +85,7 @@ def make_nuts(model: pm.Model, steps: list[Any], tune: int, target_accept: float
         return []
     point = model.initial_point(0)
     size = sum(point[value.name].size for value in suited)
-    mass = QuadPotentialDiagAdaptExp(
+    mass = _GradientMass(
         size,
         np.zeros(size),
         alpha=0.02,

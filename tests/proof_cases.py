@@ -20,13 +20,20 @@ HYPERPRIORS = bf.models.Hyperpriors(
     covariance_dof=8.0,
     smoothness_median=1.5,
     smoothness_spread=0.5,
+    loading_mean_sd=0.8,
+    delay_median=0.5,
+    delay_spread=0.4,
+    filter_dof=6.0,
 )
+# The spacing of samples. A value other than 1 exercises the units of delays.
+STEP = 0.25
 
 
 class Case(NamedTuple):
     options: dict
     gaps: str = ""
     sizes: tuple = (("channel", 3), ("time", 6), ("trial", 4))
+    builder: str = "cp"
 
     def missing(self):
         missing = np.zeros([size for _, size in self.sizes], bool)
@@ -45,7 +52,17 @@ class Case(NamedTuple):
         if values is None:
             values = 2 * np.random.default_rng(0).standard_normal(missing.shape)
         data = bf.as_tensor(np.where(missing, np.nan, values), [dim for dim, _ in self.sizes])
-        return bf.models.cp(data, 2, hyperpriors=HYPERPRIORS, **self.options)
+        if self.builder != "cp":
+            data = data.assign_coords(time=STEP * data["time"])
+        return getattr(bf.models, self.builder)(data, 2, hyperpriors=HYPERPRIORS, **self.options)
+
+    def shifted(self, **options):
+        options = self.options | {"max_delay": 1.7 * STEP} | options
+        return self._replace(options=options, builder="shift_cp")
+
+    def filtered(self, **options):
+        options = self.options | {"max_lag": 2 * STEP} | options
+        return self._replace(options=options, builder="conv_cp")
 
 
 WHITE = {"noise": "white"}
@@ -74,6 +91,25 @@ CASES = MAIN_CASES | {
     "four-way": Case(LEARNED, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }
 
+MAIN_LAGGED_CASES = {
+    "shift": Case(WHITE).shifted(),
+    "shift-sources": Case(SOURCES).shifted(),
+    "shift-missing-learned": Case(LEARNED, "cell blocks").shifted(),
+    "conv": Case(WHITE).filtered(),
+    "conv-sources": Case(SOURCES).filtered(),
+}
+LAGGED_CASES = MAIN_LAGGED_CASES | {
+    "shift-nonnegative-missing": Case(WHITE, "cell blocks").shifted(nonnegative=True),
+    "shift-laplace-absent": CASES["absent-slices"].shifted(prior="laplace"),
+    "shift-exponential": CASES["exponential"].shifted(),
+    "shift-by-channel": Case(LEARNED).shifted(delay_dim="channel"),
+    "shift-one-channel": Case(WHITE, sizes=(("time", 6), ("trial", 4))).shifted(),
+    "shift-four-way": CASES["four-way"].shifted(delay_dim="subject", **SOURCES),
+    "conv-nonnegative-missing": Case(LEARNED, "cell samples").filtered(nonnegative="trial"),
+    "conv-laplace": Case(WHITE).filtered(prior="laplace"),
+}
+ALL_CASES = CASES | LAGGED_CASES
+
 
 def draw_prior(model, variables, count, seed=0):
     """Draw from the PyMC model itself, so that no oracle shares code with the kernel."""
@@ -91,4 +127,4 @@ def signal_of(values, dims):
 
 @functools.cache
 def model_of(name):
-    return CASES[name].model()
+    return ALL_CASES[name].model()

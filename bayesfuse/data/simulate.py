@@ -1,6 +1,7 @@
 """Simulated data, each with the truth that made it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,22 +25,49 @@ class Simulation(NamedTuple):
     truth: xr.Dataset
 
 
-def _mix(noise: xr.DataArray, factors: dict[str, np.ndarray], snr_db: float) -> Simulation:
-    """Add components to the noise, scaled to a signal-to-noise ratio over the whole array."""
-    truth = xr.Dataset(coords=noise.coords)
-    strength = np.prod([np.linalg.norm(factor, axis=0) for factor in factors.values()], axis=0)
-    order = np.argsort(-strength, kind="stable")
-    for dim, factor in factors.items():
-        profile = (factor / np.linalg.norm(factor, axis=0))[:, order]
-        truth[f"{dim}_factor"] = ((dim, "component"), profile)
-    truth["strength"] = ("component", strength[order])
-    parts = list(truth.data_vars.values())
-    signal = xr.dot(*parts, dim="component", optimize=True).transpose(*noise.dims)
-    power = float((noise**2).mean())
-    gain = np.sqrt(power * 10 ** (snr_db / 10) / float((signal**2).mean())) if len(order) else 1.0
-    truth = truth.assign(strength=gain * truth["strength"], signal=gain * signal)
-    truth = truth.assign(noise_sd=np.sqrt(power)).assign_coords(component=np.arange(len(order)))
-    return Simulation(noise.copy(data=noise.values + truth["signal"].values), truth)
+def _mix(
+    noise: xr.DataArray,
+    factors: dict[str, np.ndarray],
+    snr_db: float,
+    courses: np.ndarray | None = None,
+    **by_trial: np.ndarray,
+) -> Simulation:
+    """Add components to the noise, scaled to a signal-to-noise ratio over the whole array.
+
+    `courses`, as (time, trial, component), take the place of the time factor in the signal.
+    `by_trial` are more arrays of (trial, component) for the truth.
+    """
+    parts = {dim: xr.DataArray(factor, dims=(dim, "component")) for dim, factor in factors.items()}
+    truth = xr.Dataset({name: (("trial", "component"), v) for name, v in by_trial.items()})
+    for dim, part in parts.items():
+        truth[f"{dim}_factor"] = part / np.sqrt((part**2).sum(dim))
+    if courses is not None:
+        parts["time"] = xr.DataArray(courses, dims=("time", "trial", "component"))
+    squares = xr.dot(*(part**2 for part in parts.values()), dim=noise.dims, optimize=True)
+    signal = xr.dot(*parts.values(), dim="component", optimize=True).transpose(*noise.dims)
+    power, rank = float((noise**2).mean()), squares.size
+    gain = np.sqrt(power * 10 ** (snr_db / 10) / float((signal**2).mean())) if rank else 1.0
+    truth = truth.assign(strength=gain * np.sqrt(squares), signal=gain * signal)
+    truth = truth.isel(component=np.argsort(-squares.values, kind="stable"))
+    truth = truth.assign(noise_sd=np.sqrt(power)).assign_coords(component=np.arange(rank))
+    data = noise.copy(data=noise.values + truth["signal"].values)
+    return Simulation(data, truth.assign_coords(noise.coords))
+
+
+def _jitter(
+    rng: np.random.Generator,
+    waves: Callable[[np.ndarray], np.ndarray],
+    noise: xr.DataArray,
+    times: np.ndarray,
+    delay_sd: float | np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return delays of mean zero, and the delayed `waves`, whose last axis is the component."""
+    if not np.min(delay_sd) >= 0:
+        raise ValueError(f"`delay_sd` must be at least 0, not {np.min(delay_sd)}.")
+    shape = (noise.sizes["trial"], waves(times[:, None]).shape[1])
+    delays = delay_sd * rng.standard_normal(shape)
+    delays -= delays.mean(axis=0)
+    return delays, waves(times[:, None, None] - delays)
 
 
 def cp(
@@ -86,21 +114,110 @@ def cp(
     return Simulation(data.where(rng.random(shape) >= missing), truth)
 
 
-def _bump(times: np.ndarray, centre: float, width: float) -> np.ndarray:
+def _bump(times: np.ndarray, centre: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
     return np.exp(-(((times - centre) / width) ** 2) / 2)
 
 
-def eeg(n_trials: int = 80, snr_db: float = -5.0, *, random_seed: Seed = None) -> Simulation:
+def _two_lobes(times: np.ndarray, peak: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
+    return _bump(times, peak, width) - 0.6 * _bump(times, peak - 7 / 3 * width, width)
+
+
+def _white_epochs(rng: np.random.Generator, shape: Sequence[int]) -> xr.DataArray:
+    noise = as_tensor(rng.standard_normal(shape), ("channel", "time", "trial"))
+    return noise.assign_coords(time=("time", np.arange(shape[1]) / shape[1], {"units": "s"}))
+
+
+def shift_cp(
+    shape: Sequence[int] = (16, 128, 60),
+    rank: int = 2,
+    snr_db: float = 0.0,
+    *,
+    delay_sd: float = 0.04,
+    random_seed: Seed = None,
+) -> Simulation:
+    """Simulate two-lobed waves, each with its own delay in each trial, in white noise.
+
+    Epochs last one second. Topographies are random, and amplitudes are 1 with an sd of 0.3.
+
+    Parameters
+    ----------
+    shape : sequence of int
+        Channels, samples and trials.
+    rank : int
+        The number of components.
+    snr_db : float
+        The signal's power over the noise's, in decibels.
+    delay_sd : float
+        The spread of the delays, in seconds.
+    random_seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Simulation
+    """
+    rng = np.random.default_rng(random_seed)
+    noise = _white_epochs(rng, shape)
+    times, peaks = noise["time"].values, 0.3 + 0.45 * (np.arange(rank) + rng.random(rank)) / rank
+    waves = partial(_two_lobes, peak=peaks, width=rng.uniform(0.02, 0.045, rank))
+    factors = {
+        "channel": rng.standard_normal((shape[0], rank)),
+        "time": waves(times[:, None]),
+        "trial": rng.normal(1.0, 0.3, (shape[2], rank)),
+    }
+    delays, courses = _jitter(rng, waves, noise, times, delay_sd)
+    return _mix(noise, factors, snr_db, courses, delay=delays)
+
+
+def echoes(
+    shape: Sequence[int] = (16, 128, 60), snr_db: float = 0.0, *, random_seed: Seed = None
+) -> Simulation:
+    """Simulate one response that occurs twice in each trial, in white noise.
+
+    Epochs last one second. The first occurrence comes up to 40 ms late, and the second 50 to
+    150 ms after it, at 0.3 to 1 times its size. The truth holds that `gap` and `echo_size`.
+
+    Parameters
+    ----------
+    shape : sequence of int
+        Channels, samples and trials.
+    snr_db : float
+        The signal's power over the noise's, in decibels.
+    random_seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Simulation
+    """
+    rng = np.random.default_rng(random_seed)
+    noise = _white_epochs(rng, shape)
+    times, wave = noise["time"].values[:, None], partial(_two_lobes, peak=0.35, width=0.02)
+    onset, gap, size = rng.uniform((0, 0.05, 0.3), (0.04, 0.15, 1), (shape[2], 1, 3)).transpose(2, 0, 1)
+    courses = wave(times[:, None] - onset) + size * wave(times[:, None] - onset - gap)
+    factors = {
+        "channel": rng.standard_normal((shape[0], 1)),
+        "time": wave(times),
+        "trial": rng.normal(1.0, 0.3, (shape[2], 1)),
+    }
+    return _mix(noise, factors, snr_db, courses, gap=gap, echo_size=size)
+
+
+def eeg(
+    n_trials: int = 80, snr_db: float = -5.0, *, delay_sd: float = 0.0, random_seed: Seed = None
+) -> Simulation:
     """Simulate three evoked responses in noise that is smooth in space and time, with alpha.
 
     The 32 channels have positions, and epochs run from -0.2 to 0.8 s at 128 Hz, in volts. The
-    late parietal response is larger in the trials whose `condition` is "target".
+    late parietal response is larger in the trials whose `condition` is "target", and a trial's
+    `reaction_time` follows that response's delay.
 
     Parameters
     ----------
     n_trials : int
     snr_db : float
         The signal's power over the noise's, in decibels.
+    delay_sd : float
+        The spread, in seconds, of the parietal response's delay. The frontal response has half
+        of it, and the early occipital one a quarter.
     random_seed : int or numpy.random.Generator, optional
 
     Returns
@@ -128,19 +245,25 @@ def eeg(n_trials: int = 80, snr_db: float = -5.0, *, random_seed: Seed = None) -
 
     times = epochs.times
     maps = [_bump(distances[names.index(name)], 0.0, 0.06) for name in ("Pz", "Oz", "Fz")]
-    courses = [
-        _bump(times, 0.4, 0.07),
-        0.7 * _bump(times, 0.1, 0.02) - _bump(times, 0.17, 0.025),
-        0.7 * _bump(times, 0.55, 0.06) - _bump(times, 0.26, 0.035),
-    ]
     loadings = rng.normal(1.0, 0.5, (n_trials, 3))
     loadings[:, 0] += targets - 0.5
-    factors = {"channel": np.transpose(maps), "time": np.transpose(courses), "trial": loadings}
-    return _mix(as_tensor(epochs), factors, snr_db)
+    factors = {"channel": np.transpose(maps), "time": _evoked(times[:, None]), "trial": loadings}
+    noise = as_tensor(epochs)
+    delays, courses = _jitter(rng, _evoked, noise, times, delay_sd * np.array([1.0, 0.25, 0.5]))
+    reaction_times = 0.45 + delays[:, 0] + rng.normal(0.0, 0.03, n_trials)
+    noise = noise.assign_coords(reaction_time=("trial", reaction_times, {"units": "s"}))
+    return _mix(noise, factors, snr_db, courses, delay=delays)
+
+
+def _evoked(times: np.ndarray) -> np.ndarray:
+    """Return the parietal, occipital and frontal waves along the last axis."""
+    positive = _bump(times, np.array([0.4, 0.1, 0.55]), np.array([0.07, 0.02, 0.06]))
+    negative = _bump(times, np.array([0.0, 0.17, 0.26]), np.array([1.0, 0.025, 0.035]))
+    return [1.0, 0.7, 0.7] * positive - [0.0, 1.0, 1.0] * negative
 
 
 def planted_erp(
-    background: object, snr_db: float = -10.0, *, random_seed: Seed = None
+    background: object, snr_db: float = -10.0, *, delay_sd: float = 0.04, random_seed: Seed = None
 ) -> Simulation:
     """Add one known response to real background activity.
 
@@ -153,6 +276,8 @@ def planted_erp(
         (channel, time, trial), with times in seconds, such as `datasets.eeglab_background()`.
     snr_db : float
         The response's power over the background's, in decibels.
+    delay_sd : float
+        The spread of its delays, in seconds.
     random_seed : int or numpy.random.Generator, optional
 
     Returns
@@ -163,9 +288,11 @@ def planted_erp(
     noise = as_tensor(background, dims=("channel", "time", "trial"))
     samples = (noise - noise.mean(("time", "trial"))).fillna(0.0).values.reshape(len(noise), -1)
     times = noise["time"].values - noise["time"].values[0]
+    wave = partial(_two_lobes, peak=0.48, width=0.03)
     factors = {
         "channel": samples @ rng.standard_normal((samples.shape[1], 1)),
-        "time": (_bump(times, 0.48, 0.03) - 0.6 * _bump(times, 0.41, 0.03))[:, None],
+        "time": wave(times[:, None]),
         "trial": rng.normal(1.0, 0.25, (noise.sizes["trial"], 1)),
     }
-    return _mix(noise, factors, snr_db)
+    delays, courses = _jitter(rng, wave, noise, times, delay_sd)
+    return _mix(noise, factors, snr_db, courses, delay=delays)

@@ -59,7 +59,7 @@ def measure(
     draws: Mapping[str, np.ndarray],
     gaps: Gaps | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the whitened strengths in noise thresholds, and the sparsities: (draw, component).
+    """Return the whitened strengths and the sparsities: (draw, component).
 
     Parameters
     ----------
@@ -89,5 +89,4 @@ def measure(
         np.sum(profile**2 * evidence[:, None] <= _NEGLIGIBLE_ERRORS**2 * scale, axis=1)
         for profile, scale in zip(profiles, scales, strict=True)
     )
-    threshold = noise_threshold([axis.rank for axis in noise.axes])
-    return np.sqrt(evidence) / threshold, np.divide(negligible, sum(p.shape[1] for p in profiles))
+    return np.sqrt(evidence), np.divide(negligible, sum(p.shape[1] for p in profiles))

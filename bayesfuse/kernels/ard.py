@@ -47,17 +47,31 @@ class RelevancePrior(NamedTuple):
         return 1.0 if self.laplace else 2.0
 
 
+def weights_name(dim: str) -> str:
+    """Return the PyMC model's name for one dim's factor, on its unit scale."""
+    return f"{dim}_weights"
+
+
 class FactorPrior(NamedTuple):
-    """The prior of one dim's factor."""
+    """The prior of one dim's factor.
+
+    A normal factor's entries share a mean, which is normal with the sd `mean_sd` and is
+    integrated out.
+    """
 
     dim: str
     nonnegative: bool
     smooth: smoothness.SmoothPrior | None
+    mean_sd: float = 0.0
+
+    def pooling(self, size: int) -> float:
+        """Return the weight of a column's sum in the estimate of its mean."""
+        return self.mean_sd**2 / (1 + size * self.mean_sd**2)
 
     @property
     def name(self) -> str:
         """The PyMC model's name for the factor."""
-        return f"{self.dim}_weights"
+        return weights_name(self.dim)
 
     @property
     def length_name(self) -> str:
@@ -65,38 +79,72 @@ class FactorPrior(NamedTuple):
         return f"{self.dim}_smoothness"
 
 
-def relevance_conditional(prior: RelevancePrior, scaled: np.ndarray) -> tuple[float, np.ndarray]:
+class EntryPrior(NamedTuple):
+    """A log prior of ``linear * x - precisions * x**2 / 2`` for each entry.
+
+    Each array has one row for all rows of the factor, or one for each.
+    """
+
+    linear: np.ndarray
+    precisions: np.ndarray
+
+
+def relevance_conditional(
+    prior: RelevancePrior, scaled: np.ndarray, pooling: float
+) -> tuple[float, np.ndarray]:
     """Return the relevances' Gamma shape and rates, given a factor that carries the amplitudes."""
     if prior.laplace:
         return prior.shape + len(scaled), prior.rate + np.abs(scaled).sum(axis=0)
-    return prior.shape + len(scaled) / 2, prior.rate + column_dots(scaled, scaled) / 2
+    squares = column_dots(scaled, scaled)
+    if pooling:
+        squares -= pooling * scaled.sum(axis=0) ** 2
+    return prior.shape + len(scaled) / 2, prior.rate + squares / 2
 
 
-def _draw_factor(
+def entry_prior(
+    rng: Generator,
+    prior: FactorPrior,
+    laplace: bool,
+    scaled: np.ndarray,
+    relevance: np.ndarray,
+    greedy: bool,
+) -> EntryPrior:
+    """Draw what makes the entries independent and (half) normal: a mean, or their precisions."""
+    zeros = np.zeros((1, len(relevance)))
+    if laplace and prior.nonnegative:
+        return EntryPrior(-relevance[None], zeros)
+    if laplace:
+        return EntryPrior(zeros, factor_draws.laplace_precisions(rng, scaled, relevance, greedy))
+    if not prior.mean_sd:
+        return EntryPrior(zeros, relevance[None])
+    pooling = prior.pooling(len(scaled))
+    means = pooling * scaled.sum(axis=0)
+    if not greedy:
+        means += rng.normal(0.0, np.sqrt(pooling / relevance))
+    return EntryPrior((means * relevance)[None], relevance[None])
+
+
+def draw_factor(
     rng: Generator,
     likelihood: Likelihood,
     spectrum: Spectrum | None,
     scaled: np.ndarray,
-    relevance: np.ndarray,
-    laplace: bool,
+    entries: EntryPrior,
     nonnegative: bool,
     greedy: bool,
 ) -> np.ndarray:
+    """Redraw a factor in the way that its noise and its prior allow."""
+    likelihood = likelihood._replace(linear=likelihood.linear + entries.linear)
+    precisions = entries.precisions
     if nonnegative:
-        unused = np.zeros_like(relevance)
-        precisions, rates = (unused, relevance) if laplace else (relevance, unused)
-        return factor_draws.draw_nonnegative(rng, likelihood, scaled, precisions, rates, greedy)
-    if laplace:
-        precisions = factor_draws.laplace_precisions(rng, scaled, relevance, greedy)
-    else:
-        precisions = relevance[None]
-    if likelihood.band.shape[1] > 1 and (laplace or spectrum is None):
+        return factor_draws.draw_nonnegative(rng, likelihood, scaled, precisions, greedy)
+    if likelihood.band.shape[1] > 1 and (len(precisions) > 1 or spectrum is None):
         return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
     carried = 0.0 if greedy else _OVERRELAXATION
     normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
     normals *= math.sqrt(1 - carried**2)
     linear = (1 - carried) * likelihood.linear
-    if spectrum is None or laplace:
+    if spectrum is None or len(precisions) > 1:
         rows = Likelihood(linear, likelihood.gram, likelihood.band)
         return carried * scaled + factor_draws.draw_rows(rows, precisions, normals)
     eigenvalues, rotation = spectrum
@@ -126,12 +174,14 @@ def update_factor(
             rng, likelihood, scaled, lengths, relevance, prior.smooth, learn and not greedy, greedy
         )
     else:
-        laplace, nonnegative = relevance_prior.laplace, prior.nonnegative
-        scaled = _draw_factor(
-            rng, likelihood, spectrum, scaled, relevance, laplace, nonnegative, greedy
-        )
+        entries = entry_prior(rng, prior, relevance_prior.laplace, scaled, relevance, greedy)
+        scaled = draw_factor(rng, likelihood, spectrum, scaled, entries, prior.nonnegative, greedy)
+        pooling = prior.pooling(len(scaled))
+        if pooling:
+            precisions = relevance * pooling / prior.mean_sd**2
+            factor_draws.draw_offsets(rng, likelihood, scaled, precisions, greedy)
         if learn:
-            relevance = gamma(rng, *relevance_conditional(relevance_prior, scaled), greedy)
+            relevance = gamma(rng, *relevance_conditional(relevance_prior, scaled, pooling), greedy)
     if learn:
         amplitudes = relevance ** (-1 / relevance_prior.power)
     return scaled / amplitudes, amplitudes, lengths
@@ -149,6 +199,8 @@ def redraw_from_prior(
     factor = factor.copy()
     if prior.smooth is None:
         drawn = (rng.laplace if laplace else rng.normal)(size=factor[rows].shape)
+        if prior.mean_sd:
+            drawn += entry_prior(rng, prior, laplace, factor, np.ones(len(lengths)), False).linear
         factor[rows] = np.abs(drawn) if prior.nonnegative else drawn
         return factor
     for d, length in enumerate(lengths):

@@ -1,4 +1,4 @@
-"""One Gibbs sweep of the CP model.
+"""One Gibbs sweep of CP, with or without a `Timing`.
 
 With `greedy`, each update takes its conditional's centre in place of a draw. That is the
 optimiser of the warm start.
@@ -10,9 +10,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfuse.kernels import ard, shear, smoothness
+from bayesfuse.kernels import ard, lagged, shear, smoothness
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
 from bayesfuse.kernels.cp_state import IMPUTED, Problem, State, residual_of
+from bayesfuse.kernels.lagged_likelihood import LaggedProducts
+from bayesfuse.kernels.lagged_sources import LaggedSourceProducts
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise import PRECISION
 from bayesfuse.kernels.noise_updates import precision_conditional, update_shapes
@@ -26,9 +28,11 @@ from bayesfuse.kernels.variates import gamma
 _SHAPE_CHANCES, _CELLS_A_SHAPE_UPDATE = (1 / 6, 1 / 2), 400_000
 
 
-def products_of(problem: Problem, state: State) -> FactorProducts:
-    """Return the products of a state, in the form that its noise needs."""
+def products_of(problem: Problem, state: State) -> FactorProducts | LaggedProducts:
+    """Return the products of a state, in the form that its noise and its timing need."""
     by_source = isinstance(state.noise, SourceNoise)
+    if state.timing:
+        return (LaggedSourceProducts if by_source else LaggedProducts)(state)
     return (SourceProducts if by_source else FactorProducts)(problem, state)
 
 
@@ -38,7 +42,7 @@ def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> S
     chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
     for _ in range(repeats):
         state, overlap = update_components(rng, problem, state, greedy=False)
-        if state.noise.learned and (problem.imputed or rng.random() < chance):
+        if problem.imputed or (state.noise.learned and rng.random() < chance):
             state = update_noise(rng, problem, state, greedy=False)
         else:
             misfit = state.energy - overlap.explained(state.amplitudes)
@@ -48,7 +52,8 @@ def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> S
 
 def cost(problem: Problem) -> int:
     """Return roughly the work of one sweep, in cells of complete data under white noise."""
-    return problem.data.size * (1 + problem.unit_noise.correlated) * (3 if problem.gaps else 1)
+    extras = (1 + problem.unit_noise.correlated) * (3 if problem.gaps else 1)
+    return problem.data.size * extras * (4 if problem.timing else 1)
 
 
 def update_components(
@@ -56,10 +61,16 @@ def update_components(
 ) -> tuple[State, Overlap]:
     """Update the factors and amplitudes; also return the new components' products."""
     products = products_of(problem, state)
-    _shear_pairs(rng, problem, state, products, greedy)
+    positions = list(range(state.data.ndim))
+    if isinstance(products, LaggedProducts):
+        state = lagged.update_responses(rng, problem, state, products, greedy)
+        positions = products.map_axes
+    else:
+        _shear_pairs(rng, problem, state, products, greedy)
     relevance = problem.relevance_prior
     amplitudes, lengths = state.amplitudes.copy(), state.lengths.copy()
-    for position, prior in enumerate(problem.factor_priors):
+    for position in positions:
+        prior = problem.factor_priors[position]
         if prior.name in problem.frozen:
             continue
         learn = problem.frozen.isdisjoint((relevance.name, prior.length_name))
@@ -112,7 +123,7 @@ def _impute(rng: Generator, problem: Problem, state: State, residual: np.ndarray
     gaps, prior = problem.gaps, problem.factor_priors[-1]
     assert gaps and gaps.blocks
     impute(rng, state.noise, gaps.blocks, residual)
-    if len(gaps.blank) and prior.name not in problem.frozen:
+    if len(gaps.blank) and prior.name not in problem.frozen and not problem.timing:
         # Imputed cells would pin the time courses where nothing was observed. With the
         # residual held fixed in their place, those samples follow their prior.
         laplace = problem.relevance_prior.laplace
@@ -173,4 +184,5 @@ def shear_side(
         bands = np.ones((1, len(factor), 1))
     else:
         bands = np.array([smoothness.prior_band(length, len(factor)) for length in lengths])
-    return shear.Side(factor.T.copy(), products.grams[position].copy(), bands, prior.nonnegative)
+    gram, pooling = products.grams[position].copy(), prior.pooling(len(factor))
+    return shear.Side(factor.T.copy(), gram, bands, pooling, prior.nonnegative)

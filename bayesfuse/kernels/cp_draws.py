@@ -4,13 +4,17 @@ Each array of draws has the draw as its first axis.
 """
 
 import itertools
-from collections.abc import Mapping, Set
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 
 from bayesfuse.kernels import activity, matching
+from bayesfuse.kernels.ard import weights_name
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.products import compose, hadamard
+from bayesfuse.kernels.timing import Timing
 
 _MONITORED_ENTRIES = 32
 # The size, in numbers, of the largest product that `predict` forms for a batch of draws.
@@ -19,12 +23,13 @@ _BATCH_NUMBERS = 2**22
 
 def monitor(problem: Problem, state: State) -> np.ndarray:
     """Return a row of entries from each factor of each component, zero if it is mere noise."""
-    profiles, norms = zip(*map(matching.unit_columns, state.factors), strict=True)
+    factors = state.timing.as_cp(state.factors) if state.timing else state.factors
+    profiles, norms = zip(*map(matching.unit_columns, factors), strict=True)
     gains = state.noise.precision * state.noise.squared_norms(list(profiles))
     whitened = state.amplitudes * hadamard(norms) * np.sqrt(np.abs(gains))
     if problem.gaps:
         whitened *= np.sqrt(1 - problem.gaps.share)
-    strong = whitened > activity.noise_threshold(problem.data.shape)
+    strong = whitened > problem.threshold
     spread = np.arange(_MONITORED_ENTRIES)
     return np.vstack([(p[spread * len(p) // len(spread)] * strong).T for p in profiles])
 
@@ -45,6 +50,16 @@ def sign_flips(problem: Problem) -> list[tuple[str, ...]]:
     )
 
 
+def _each_timing(
+    timing: Timing, draws: Mapping[str, np.ndarray], dims: Sequence[str]
+) -> Iterator[tuple[Timing, list[np.ndarray]]]:
+    """Yield each draw's timing and its factors, as a `State` would hold them."""
+    factors = [draws[weights_name(dim)] for dim in dims]
+    for k in range(len(factors[0])):
+        own = timing.with_values({name: draws[name][k] for name in timing.names})
+        yield own, [factor[k].reshape(-1, factor.shape[-1]) for factor in factors]
+
+
 def relabel(
     problem: Problem,
     draws: dict[str, np.ndarray],
@@ -57,7 +72,7 @@ def relabel(
     amplitudes = draws[relevance.name] ** (-1 / relevance.power)
     extended = [prior for prior, size in zip(priors, problem.data.shape, strict=True) if size > 1]
     rotates = len(extended) == 2 and not any(prior.nonnegative for prior in extended)
-    if symmetries.rotation and rotates and not relevance.laplace:
+    if symmetries.rotation and rotates and not (relevance.laplace or problem.timing):
         for prior in priors:
             if prior not in extended:
                 amplitudes = amplitudes * draws[prior.name][:, 0]
@@ -68,7 +83,11 @@ def relabel(
         )
         draws[relevance.name] = np.maximum(amplitudes, 1e-50) ** -relevance.power
 
-    profiles, norms = zip(*(matching.unit_columns(draws[p.name]) for p in priors), strict=True)
+    factors = [draws[prior.name] for prior in priors]
+    if problem.timing:
+        pairs = _each_timing(problem.timing, draws, [prior.dim for prior in priors])
+        factors = list(map(np.array, zip(*(t.as_cp(own) for t, own in pairs), strict=True)))
+    profiles, norms = zip(*map(matching.unit_columns, factors), strict=True)
     strengths = amplitudes * hadamard(norms)
     signed = _signed(problem) if symmetries.signs else []
     # The root lets strength lead the matching without letting the strongest decide it alone.
@@ -76,7 +95,8 @@ def relabel(
     for name in per_component:
         draws[name] = matching.reorder(draws[name], order)
     for prior, sign in zip(priors, signs, strict=True):
-        draws[prior.name] = draws[prior.name] * sign[:, None]
+        rows = tuple(range(1, draws[prior.name].ndim - 1))
+        draws[prior.name] = draws[prior.name] * np.expand_dims(sign, rows)
     return draws
 
 
@@ -86,20 +106,42 @@ def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
     strengths = draws["strength"] / draws["noise_sd"][:, None]
     cosines = hadamard([profile.swapaxes(1, 2) @ profile for profile in profiles])
     total = np.einsum("sd,sde,se->s", strengths, cosines, strengths)
-    detectability, sparsity = activity.measure(
+    whitened, sparsity = activity.measure(
         profiles, strengths, problem.unit_noise, draws, problem.gaps
     )
-    share = strengths**2 / total[:, None]
+    detectability, share = whitened / problem.threshold, strengths**2 / total[:, None]
     return {"detectability": detectability, "signal_share": share, "sparsity": sparsity}
 
 
-def predict(draws: Mapping[str, np.ndarray], dims: tuple[str, ...]) -> np.ndarray:
-    """Return the signal's mean over the draws, which is one CP model of all their components."""
+def responses(
+    timing: Timing, draws: Mapping[str, np.ndarray], dims: Sequence[str]
+) -> Iterator[np.ndarray]:
+    """Yield each draw's (component, slice, sample) responses, with their strengths as norms."""
+    for (own, factors), strengths in zip(
+        _each_timing(timing, draws, dims), draws["strength"], strict=True
+    ):
+        drawn = own.responses(factors)
+        drawn *= (strengths / (np.linalg.norm(drawn, axis=(1, 2)) + 1e-300))[:, None, None]
+        yield drawn
+
+
+def predict(
+    draws: Mapping[str, np.ndarray], dims: Sequence[str], timing: Timing | None
+) -> np.ndarray:
+    """Return the signal's mean over the draws, which is one model of all their components."""
     profiles, strengths = [draws[f"{dim}_factor"] for dim in dims], draws["strength"]
-    total = np.zeros([profile.shape[1] for profile in profiles])
-    rows = total.size // min(total.shape)
+    shape = [profile.shape[1] for profile in profiles]
+    rows = math.prod(shape) // min(shape)
     batch = max(1, _BATCH_NUMBERS // (rows * max(1, strengths.shape[1])))
+    total: Any = 0.0
     for start in range(0, len(strengths), batch):
         chosen = slice(start, start + batch)
-        total += compose([np.hstack(list(p[chosen])) for p in profiles], strengths[chosen].ravel())
-    return total / len(strengths)
+        factors, weights = [np.hstack(list(p[chosen])) for p in profiles], strengths[chosen].ravel()
+        if timing:
+            own = {name: values[chosen] for name, values in draws.items()}
+            drawn = np.concatenate(list(responses(timing, own, dims)))
+            part = timing.spread(factors, np.full(len(weights), 1 / len(strengths)), drawn)
+        else:
+            part = compose(factors, weights / len(strengths))
+        total = total + part if start else part
+    return total

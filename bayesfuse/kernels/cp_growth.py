@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfuse.kernels.activity import noise_threshold
 from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import WhiteAxis
@@ -22,14 +21,9 @@ def plain_noise(problem: Problem) -> Noise:
     return Noise(1.0, tuple(WhiteAxis(axis.dim, axis.present) for axis in problem.unit_noise.axes))
 
 
-def threshold(problem: Problem) -> float:
-    """Return the whitened strength that noise alone can give a component."""
-    return noise_threshold([axis.rank for axis in problem.unit_noise.axes])
-
-
 def random_columns(rng: Generator, problem: Problem, count: int) -> list[np.ndarray]:
     """Return normal columns for each factor, folded where it is non-negative."""
-    columns = [rng.standard_normal((size, count)) for size in problem.data.shape]
+    columns = [rng.standard_normal((size, count)) for size in problem.factor_sizes]
     priors = problem.factor_priors
     return [np.abs(c) if prior.nonnegative else c for c, prior in zip(columns, priors, strict=True)]
 
@@ -74,7 +68,7 @@ def add_fit(
         columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
     columns, sizes = _rank_one_fits(problem, residual, noise, columns, _POWER_ITERATIONS)
     observed = 1 - (problem.masked.share if problem.masked else 0.0)
-    strengths = sizes * math.sqrt(noise.precision / observed) / threshold(problem)
+    strengths = sizes * math.sqrt(noise.precision / observed) / problem.threshold
     spreads = [np.sqrt(np.mean(column**2, axis=0)) + 1e-100 for column in columns]
     amplitudes = np.maximum(sizes * hadamard(spreads) / observed, 1e-12)
     best = [np.lexsort([strengths, amplitudes * (strengths > bar)])[-1]]

@@ -14,7 +14,6 @@ from bayesfuse.kernels.cp_growth import (
     plain_noise,
     random_columns,
     split_one,
-    threshold,
 )
 from bayesfuse.kernels.cp_likelihood import Overlap
 from bayesfuse.kernels.cp_state import Problem, State, empty_state, to_values
@@ -80,7 +79,7 @@ def _fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
 
 
 def _without_smoothness(problem: Problem) -> Problem:
-    rough = tuple(prior._replace(smooth=None) for prior in problem.factor_priors)
+    rough = tuple(prior._replace(smooth=None, mean_sd=0.0) for prior in problem.factor_priors)
     return problem._replace(factor_priors=rough)
 
 
@@ -182,7 +181,7 @@ def _settle(
             state, _ = _relearn_noise(rng, problem, state)
         return state
     overlap = cp.products_of(problem, state).overlap()
-    tolerance = 1e-3 * threshold(problem) ** 2 / patience**2
+    tolerance = 1e-3 * problem.threshold ** 2 / patience**2
     for completed in range(int(_MOST_ROUNDS * patience)):
         misfit = start = _misfit(state, overlap)
         for _ in range(_SWEEPS_A_ROUND):
@@ -206,7 +205,7 @@ def _strengths(problem: Problem, state: State, gram: np.ndarray | None = None) -
     squares = state.noise.precision * np.maximum(np.diag(gram), 0)
     if problem.imputed:
         squares *= 1 - problem.imputed.share
-    return state.amplitudes * np.sqrt(squares) / threshold(problem)
+    return state.amplitudes * np.sqrt(squares) / problem.threshold
 
 
 def _unique_strengths(problem: Problem, state: State) -> np.ndarray:
@@ -238,7 +237,7 @@ def _prune(rng: Generator, problem: Problem, state: State) -> State:
             break
         reduced = _settle(rng, problem, _without(state, suspect), noise=False)
         before, after = (_misfit(s, cp.products_of(problem, s).overlap()) for s in (state, reduced))
-        if after - before > threshold(problem) ** 2:
+        if after - before > problem.threshold ** 2:
             break
         state = reduced
     return state

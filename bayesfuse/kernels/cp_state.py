@@ -1,15 +1,18 @@
 """The CP kernel's fixed problem and its state, and their link to the PyMC model's variables."""
 
+import math
 from collections.abc import Mapping, Set
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from bayesfuse.kernels.activity import noise_threshold
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.missing import Gaps
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_updates import NoisePrior
 from bayesfuse.kernels.products import compose
+from bayesfuse.kernels.timing import Timing
 
 IMPUTED = "x_unobserved"
 
@@ -21,7 +24,8 @@ class Problem(NamedTuple):
     """What a sweep never changes.
 
     `data` is divided by `scale`, is zero where missing, and has its axes in the order that the
-    noise needs; `user_order` transposes it back. Variables named in `frozen` are not updated.
+    noise needs; `user_order` transposes it back. `timing`, which has no components, says how the
+    time course varies from slice to slice, if it does. Variables named in `frozen` are not updated.
     """
 
     data: np.ndarray
@@ -33,17 +37,29 @@ class Problem(NamedTuple):
     noise_prior: NoisePrior
     unit_noise: Noise
     max_components: int
+    timing: Timing | None = None
     frozen: frozenset[str] = frozenset()
+
+    @property
+    def factor_sizes(self) -> tuple[int, ...]:
+        """The number of rows in each factor."""
+        return self.timing.factor_sizes(self.data.shape) if self.timing else self.data.shape
+
+    @property
+    def threshold(self) -> float:
+        """The whitened strength that noise alone can give a component."""
+        plain = noise_threshold([axis.rank for axis in self.unit_noise.axes])
+        return math.sqrt(plain**2 + self.timing.freedom) if self.timing else plain
 
     @property
     def masked(self) -> Gaps | None:
         """The missing cells, if they are left out of the likelihood."""
-        return None if self.unit_noise.correlated else self.gaps
+        return None if self.imputed else self.gaps
 
     @property
     def imputed(self) -> Gaps | None:
         """The missing cells, if they are variables of the model."""
-        return self.gaps if self.unit_noise.correlated else None
+        return self.gaps if self.gaps and self.gaps.blocks else None
 
 
 class State(NamedTuple):
@@ -59,6 +75,7 @@ class State(NamedTuple):
     data: np.ndarray
     weighted: np.ndarray
     energy: float
+    timing: Timing | None = None
 
     def with_noise(self, noise: Noise) -> Self:
         """Return this state with another noise, and its data weighted by that."""
@@ -68,7 +85,7 @@ class State(NamedTuple):
 
     def signal(self) -> np.ndarray:
         """Return the sum of the components."""
-        return compose(self.factors, self.amplitudes)
+        return (self.timing.compose if self.timing else compose)(self.factors, self.amplitudes)
 
     def select(self, components: np.ndarray) -> Self:
         """Return this state with only the given components."""
@@ -76,6 +93,7 @@ class State(NamedTuple):
             factors=tuple(np.ascontiguousarray(factor[:, components]) for factor in self.factors),
             amplitudes=self.amplitudes[components],
             lengths=self.lengths[components],
+            timing=self.timing and self.timing.select(components),
         )
 
     def extend(self, factors: list[np.ndarray], amplitudes: np.ndarray) -> Self:
@@ -84,6 +102,14 @@ class State(NamedTuple):
             factors=tuple(np.hstack(pair) for pair in zip(self.factors, factors, strict=True)),
             amplitudes=np.concatenate([self.amplitudes, amplitudes]),
             lengths=np.concatenate([self.lengths, np.full(len(amplitudes), WHITE_LENGTH)]),
+            timing=self.timing and self.timing.join(self.timing.fresh(len(amplitudes))),
+        )
+
+    def join(self, other: "State") -> Self:
+        """Return this state with the components of another too."""
+        return self.extend(list(other.factors), other.amplitudes)._replace(
+            lengths=np.concatenate([self.lengths, other.lengths]),
+            timing=self.timing and self.timing.join(other.timing),
         )
 
 
@@ -99,6 +125,9 @@ def freeze(problem: Problem, names: Set[str]) -> Problem:
     for axis in problem.unit_noise.axes:
         if frozen.intersection(axis.names):
             frozen.update(axis.names)
+    if timing := problem.timing:
+        if frozen & {*timing.names, problem.factor_priors[timing.slice_axis].name}:
+            frozen.update(timing.names)
     for prior in problem.factor_priors:
         if prior.smooth and frozen & {prior.name, problem.relevance_prior.name}:
             frozen.add(prior.length_name)
@@ -107,9 +136,9 @@ def freeze(problem: Problem, names: Set[str]) -> Problem:
 
 def empty_state(problem: Problem) -> State:
     """Return the state without components."""
-    factors = tuple(np.empty((size, 0)) for size in problem.data.shape)
-    noise, data = problem.unit_noise, problem.data
-    return State(factors, np.empty(0), np.empty(0), noise, data, data, 0.0).with_noise(noise)
+    factors = tuple(np.empty((size, 0)) for size in problem.factor_sizes)
+    noise, data, none = problem.unit_noise, problem.data, np.empty(0)
+    return State(factors, none, none, noise, data, data, 0.0, problem.timing).with_noise(noise)
 
 
 def residual_of(problem: Problem, state: State) -> np.ndarray:
@@ -129,6 +158,8 @@ def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
         values[prior.name] = factor
         if prior.smooth is not None:
             values[prior.length_name] = state.lengths
+    if state.timing:
+        values |= state.timing.values(state.factors)
     if problem.imputed:
         missing = problem.imputed.missing.transpose(problem.user_order)
         values[IMPUTED] = problem.scale * state.data.transpose(problem.user_order)[missing]
@@ -139,7 +170,10 @@ def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
     """Return the state that has these values of the PyMC model's free variables."""
     relevance = problem.relevance_prior
     amplitudes = np.asarray(values[relevance.name]) ** (-1 / relevance.power)
-    factors = tuple(np.array(values[prior.name], order="C") for prior in problem.factor_priors)
+    factors = tuple(
+        np.array(values[prior.name], order="C").reshape(size, len(amplitudes))
+        for prior, size in zip(problem.factor_priors, problem.factor_sizes, strict=True)
+    )
     lengths = np.full(len(amplitudes), WHITE_LENGTH)
     for prior in problem.factor_priors:
         if prior.smooth is not None:
@@ -150,4 +184,5 @@ def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
         missing = problem.imputed.missing.transpose(problem.user_order)
         data.transpose(problem.user_order)[missing] = values[IMPUTED] / problem.scale
     noise = problem.unit_noise.with_values(values)
-    return State(factors, amplitudes, lengths, noise, data, data, 0.0).with_noise(noise)
+    timing = problem.timing and problem.timing.with_values(values)
+    return State(factors, amplitudes, lengths, noise, data, data, 0.0, timing).with_noise(noise)

@@ -172,10 +172,9 @@ def draw_nonnegative(
     likelihood: Likelihood,
     factor: np.ndarray,
     prior_precisions: np.ndarray,
-    prior_rates: np.ndarray,
     greedy: bool,
 ) -> np.ndarray:
-    """Draw entry by entry, given each column's half-normal precision or exponential rate."""
+    """Draw entry by entry, given half-normal precisions for all rows or for each."""
     _, gram, band = likelihood
     factor = factor.copy()
     size, reach = len(factor), band.shape[1] - 1
@@ -186,17 +185,52 @@ def draw_nonnegative(
             for _ in range(PASSES if reach else 1):
                 for i in range(size):
                     weight = gram[min(i, len(gram) - 1), d, d]
-                    pull = linear[i] - prior_rates[d]
+                    pull = linear[i]
                     for j in range(max(0, i - reach), min(size, i + reach + 1)):
                         if j != i:
                             pull -= weight * banded.entry(band, i, j) * column[j]
-                    precision = max(weight * band[i, reach], 0.0) + prior_precisions[d]
+                    precision = prior_precisions[min(i, len(prior_precisions) - 1), d]
+                    precision += max(weight * band[i, reach], 0.0)
                     if not greedy:
                         column[i] = positive_normal(rng, pull, precision)
                     else:
                         column[i] = pull / precision if pull > 0 and precision > 0 else 0.0
             factor[:, d] = column
     return factor
+
+
+@njit(cache=True)
+def offset_conditional(
+    likelihood: Likelihood, factor: np.ndarray, d: int, prior_precision: float
+) -> tuple[float, float]:
+    """Return the linear term and the precision of a constant added to column `d`.
+
+    `prior_precision` is the eigenvalue of the column's prior precision along that constant.
+    """
+    _, gram, band = likelihood
+    pull, reach = column_linear(likelihood, factor, d), banded.multiply(band, np.ones(len(band)))
+    linear = precision = 0.0
+    for i in range(len(factor)):
+        weight = gram[min(i, len(gram) - 1), d, d] * reach[i] + prior_precision
+        linear, precision = linear + pull[i] - weight * factor[i, d], precision + weight
+    return linear, precision
+
+
+@njit(cache=True)
+def draw_offsets(
+    rng: Generator,
+    likelihood: Likelihood,
+    factor: np.ndarray,
+    prior_precisions: np.ndarray,
+    greedy: bool,
+) -> None:
+    """Move each column as a whole, in place: with weak data its mean and entries pin each other."""
+    for d in range(factor.shape[1]):
+        linear, precision = offset_conditional(likelihood, factor, d, prior_precisions[d])
+        if not greedy:
+            linear += np.sqrt(precision) * rng.standard_normal()
+        for i in range(len(factor)):
+            factor[i, d] += linear / precision
 
 
 def laplace_precisions(

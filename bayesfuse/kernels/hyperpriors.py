@@ -25,6 +25,12 @@ class Hyperpriors:
         Degrees of freedom, beyond its size, of the Wishart prior of the channels' precision.
     smoothness_median, smoothness_spread : float
         Log-normal prior of each time course's correlation length, in samples.
+    loading_mean_sd : float
+        Normal prior of the mean of a component's trial loadings, in units of their spread.
+    delay_median, delay_spread : float
+        Log-normal prior of each component's delay scale; the median is a share of `max_delay`.
+    filter_dof : float
+        Degrees of freedom of the Student-t prior of a filter's coefficients. Fewer are sparser.
     """
 
     scale: float | None = None
@@ -36,6 +42,10 @@ class Hyperpriors:
     covariance_dof: float = 4.0
     smoothness_median: float = 4.0
     smoothness_spread: float = 1.25
+    loading_mean_sd: float = 3.0
+    delay_median: float = 0.15
+    delay_spread: float = 1.25
+    filter_dof: float = 1.0
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -1,4 +1,4 @@
-"""Missing cells: left out under independent noise, and imputed under correlated noise."""
+"""Missing cells: left out of CP under independent noise, and otherwise imputed."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,8 @@ class Blocks(NamedTuple):
 class Gaps(NamedTuple):
     """The missing cells inside slices that are present.
 
-    `blank` lists the samples along an autoregressive axis at which every cell is missing.
+    There are `blocks` only if the cells are imputed. `blank` lists the samples along an autoregressive axis
+    at which every cell is missing.
     """
 
     missing: np.ndarray
@@ -41,8 +42,8 @@ class Gaps(NamedTuple):
     blank: np.ndarray
 
 
-def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
-    """Index the missing cells in the way that this noise needs; None if there are none."""
+def find_gaps(missing: np.ndarray, noise: Noise, impute: bool) -> Gaps | None:
+    """Index the missing cells, to be imputed or left out; None if there are none."""
     if not missing.any():
         return None
     if missing.mean() < _SPARSE_SHARE:
@@ -50,7 +51,7 @@ def find_gaps(missing: np.ndarray, noise: Noise) -> Gaps | None:
     else:
         matrix = unfold(~missing).astype(float)
     blocks, blank = None, np.array([], int)
-    if noise.correlated:
+    if impute:
         blocks = _find_blocks(missing.reshape(_slab_shape(noise)))
     if isinstance(noise.axes[-1], AutoregressiveAxis):
         series = math.prod(int(axis.present.sum()) for axis in noise.axes[:-1])

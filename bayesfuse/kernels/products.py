@@ -61,7 +61,8 @@ def hadamard(matrices: Sequence[np.ndarray], skip: Sequence[int] = ()) -> np.nda
 
 
 @njit(cache=True, fastmath=True)
-def _contract_around(partial: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def contract_around(partial: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Contract rows that run over three axes with matching columns along the outer two."""
     size = len(partial) // (len(before) * len(after))
     result = np.zeros((size, partial.shape[1]))
     row = 0
@@ -103,4 +104,4 @@ class Contraction:
             return self._partial
         before = khatri_rao(factors[start:axis], columns)
         after = khatri_rao(factors[axis + 1 : stop], columns)
-        return _contract_around(self._partial, before, after)
+        return contract_around(self._partial, before, after)

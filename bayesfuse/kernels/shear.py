@@ -25,6 +25,7 @@ class Side(NamedTuple):
     profiles: np.ndarray
     gram: np.ndarray
     prior_bands: np.ndarray
+    pooling: float
     nonnegative: bool
 
 
@@ -81,6 +82,7 @@ def log_density(size: float, arguments: Line) -> float:
 def _normal_prior(side: Side, target: int, source: int) -> tuple[float, float]:
     band = side.prior_bands[min(target, len(side.prior_bands) - 1)]
     weighted = banded.multiply(band, side.profiles[source])
+    weighted -= side.pooling * side.profiles[source].sum()
     linear = -banded.inner(weighted, side.profiles[target])
     return linear, banded.inner(weighted, side.profiles[source])
 

@@ -5,30 +5,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from numpy.random import Generator
-from scipy.linalg import block_diag
 
 from bayesfuse.kernels import autoregression, banded, shear
 from bayesfuse.kernels.sources import SourceNoise
 
 # (unmixing, filters, coupling, filtered, weighted). A plain tuple enters compiled code fastest.
-# Null directions count as sources that are not filtered. `filtered` holds each time course
-# through each source's filter, and `weighted` each component's innovations times their precision:
-# both are (component, source, sample).
+# `filtered` holds each time course through each source's filter, and `weighted` each component's
+# innovations times their precision: both are (component, source, sample).
 Patterns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def patterns_of(noise: SourceNoise, maps: np.ndarray, courses: np.ndarray) -> Patterns:
     """Return the patterns of components whose maps and time courses are rows."""
-    space, filters = noise.space, noise.memory.filters
-    coupling, unmixing = noise.coupling, space.basis.T
-    if null := space.null_basis.shape[1]:
-        unfiltered = np.zeros((null, *filters.shape[1:]))
-        unfiltered[..., 0] = 1.0
-        filters = np.concatenate([filters, unfiltered])
-        coupling = block_diag(coupling, space.null_precision * np.eye(null))
-        unmixing = np.vstack([unmixing, space.null_basis.T])
+    unmixing, filters, coupling = noise.all_sources
     filtered, weighted = np.empty((2, len(maps), len(filters), courses.shape[1]))
-    patterns = (np.ascontiguousarray(unmixing), filters, coupling, filtered, weighted)
+    patterns = (unmixing, filters, coupling, filtered, weighted)
     for d in range(len(maps)):
         refresh(patterns, d, maps[d], courses[d], True)
     return patterns

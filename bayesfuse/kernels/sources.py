@@ -13,6 +13,7 @@ from typing import cast
 import numpy as np
 from numba import njit
 from numpy.random import Generator
+from scipy.linalg import block_diag
 
 from bayesfuse.kernels import autoregression
 from bayesfuse.kernels.autoregression_updates import (
@@ -107,6 +108,19 @@ class SourceNoise(Noise):
     def coupling(self) -> np.ndarray:
         """The precision matrix of the sources' innovations."""
         return self.space.root @ self.space.root.T
+
+    @cached_property
+    def all_sources(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The unmixing, filters and coupling, with the null directions as unfiltered sources."""
+        space, filters = self.space, self.memory.filters
+        coupling, unmixing = self.coupling, space.basis.T
+        if null := space.null_basis.shape[1]:
+            unfiltered = np.zeros((null, *filters.shape[1:]))
+            unfiltered[..., 0] = 1.0
+            filters = np.concatenate([filters, unfiltered])
+            coupling = block_diag(coupling, space.null_precision * np.eye(null))
+            unmixing = np.vstack([unmixing, space.null_basis.T])
+        return np.ascontiguousarray(unmixing), filters, coupling
 
     def _level(self, tensor: np.ndarray) -> np.ndarray:
         for position, axis in enumerate(self.axes[:-2]):

@@ -9,9 +9,9 @@ import xarray as xr
 from pymc.exceptions import ImputationWarning
 from pytensor.tensor import TensorVariable
 
-from bayesfuse.kernels.noise import PRECISION, Noise
+from bayesfuse.kernels.cp_state import Problem
+from bayesfuse.kernels.noise import PRECISION
 from bayesfuse.kernels.noise_axes import along
-from bayesfuse.kernels.noise_updates import NoisePrior
 from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.models.noise_distributions import SeparableNormal, SourceNormal
 from bayesfuse.models.priors import VagueGamma
@@ -19,11 +19,10 @@ from bayesfuse.models.priors import VagueGamma
 OBSERVED = "x"
 
 
-def observe(
-    x: xr.DataArray, signal: TensorVariable, noise: Noise, prior: NoisePrior, scale: float
-) -> None:
+def observe(x: xr.DataArray, signal: TensorVariable, problem: Problem) -> None:
     """Add the noise and the data to the model. `signal` has the dims and units of `x`."""
-    user_order = [[axis.dim for axis in noise.axes].index(str(dim)) for dim in x.dims]
+    noise, prior = problem.unit_noise, problem.noise_prior
+    scale, user_order = problem.scale, problem.user_order
     family = SourceNormal if isinstance(noise, SourceNoise) else SeparableNormal
     distribution = family(noise, user_order)
     precision = VagueGamma(PRECISION, alpha=prior.shape, beta=prior.rate)
@@ -39,7 +38,7 @@ def observe(
             values, signal = values.take(kept, position), pt.take(signal, kept, position)
     dims = x.dims if values.shape == x.shape else None
     observed = ~np.isnan(values)
-    if noise.correlated:
+    if noise.correlated or problem.imputed:
         cells = ",".join(f"n{k}" for k in range(x.ndim))
         shapes = [",".join(f"p{k}{j}" for j in range(p.ndim)) for k, p in enumerate(parameters)]
         with warnings.catch_warnings(action="ignore", category=ImputationWarning):

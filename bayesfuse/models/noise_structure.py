@@ -1,7 +1,7 @@
 """Which structure the noise has along each dim of the data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import numpy as np
 import xarray as xr
@@ -43,11 +43,16 @@ _NULL_VARIANCE = 1e-12
 _NOISE_FLOOR = 1e-12
 
 
-def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, str]:
-    """Return the kind of noise along each dim, from a builder's `noise` argument."""
+def choose_kinds(
+    x: xr.DataArray, noise: str | Mapping[str, str], varying: Set[str]
+) -> dict[str, str]:
+    """Return the kind of noise along each dim, from a builder's `noise` argument.
+
+    `varying` holds the dim along which the time course varies, if there is one.
+    """
     kinds = dict.fromkeys(map(str, x.dims), "white")
     if isinstance(noise, Mapping):
-        _check_request(x, noise)
+        _check_request(x, noise, varying)
         return kinds | dict(noise)
     if noise == "white":
         return kinds
@@ -73,6 +78,7 @@ def choose_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, s
         samples = int(observed.any("channel").sum())
         if (
             kinds.get("time") == "autoregressive"
+            and "channel" not in varying
             and samples >= _FEWEST_SOURCE_SERIES * sizes["time"]
             and samples >= _SAMPLES_A_CHANNEL * sizes["channel"]
             and not _has_gaps(observed, "time")
@@ -97,7 +103,7 @@ def _has_neighbours(observed: xr.DataArray, dim: str) -> bool:
     return (cells[1:] & cells[:-1]).sum() > _FEWEST_NEIGHBOURS * cells[1:].sum()
 
 
-def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
+def _check_request(x: xr.DataArray, request: Mapping[str, str], varying: Set[str]) -> None:
     for dim, kind in request.items():
         if dim not in x.dims:
             raise ValueError(f"`noise` names the unknown dim {dim!r}. Choose from {x.dims}.")
@@ -112,6 +118,13 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str]) -> None:
             raise ValueError(
                 "`noise`: 'sources' needs a dim of the kind 'covariance', a third dim, and no "
                 "missing cells. Use 'autoregressive'."
+            )
+        if kind == "sources" and any(
+            dim != "time" or request.get(other) == "covariance" for other in varying
+        ):
+            raise ValueError(
+                "`noise`: in this model only 'time' can have the kind 'sources', and only if the "
+                "covariance is not along the delays' dim. Use 'autoregressive'."
             )
         if kind in KINDS[3:] and x.sizes[dim] < SHORTEST_SERIES:
             raise ValueError(f"`noise`: an autoregression needs {SHORTEST_SERIES} samples.")
@@ -175,14 +188,14 @@ def unit_noise(x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | No
 
 
 def gaps_and_prior(
-    x: xr.DataArray, noise: Noise, hyperpriors: Hyperpriors
+    x: xr.DataArray, noise: Noise, hyperpriors: Hyperpriors, impute: bool
 ) -> tuple[Gaps | None, NoisePrior]:
     """Index the missing cells, and count what each of the noise's parameters rests on."""
     missing = np.ascontiguousarray(x.transpose(*(axis.dim for axis in noise.axes)).isnull())
     modelled = np.ones(missing.shape, bool)
     for position, axis in enumerate(noise.axes):
         modelled &= along(axis.present, position, x.ndim)
-    counted = modelled if noise.correlated else ~missing
+    counted = modelled if impute else ~missing
     occupied = math.prod(axis.rank / axis.present.sum() for axis in noise.axes)
     counts = tuple(
         occupied * counted.sum(axis=tuple(set(range(x.ndim)) - {position}))
@@ -195,4 +208,4 @@ def gaps_and_prior(
         float(hyperpriors.covariance_dof),
         counts,
     )
-    return find_gaps(missing & modelled, noise), prior
+    return find_gaps(missing & modelled, noise, impute), prior

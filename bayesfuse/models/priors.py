@@ -1,7 +1,7 @@
 """The priors of factors and their relevances, as PyMC variables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import pymc as pm
@@ -11,11 +11,14 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import GammaRV
 
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
+from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.smoothness import SmoothPrior
 from bayesfuse.models.noise_structure import SHORTEST_SERIES
 
 _SMALLEST_AMPLITUDE = 1e-8
+# Keeps a unit-norm factor and its gradient finite at PyMC's default start, which is zero.
+SMALLEST_SQUARE = 1e-60
 
 
 class _VagueGammaRV(GammaRV):
@@ -37,9 +40,13 @@ def choose_priors(
     prior: str,
     nonnegative: bool | str | Sequence[str],
     smooth: bool,
+    repeats: Set[str],
     hyperpriors: Hyperpriors,
 ) -> tuple[tuple[FactorPrior, ...], RelevancePrior]:
-    """Check a builder's arguments, and return the priors of the factors of `dims`."""
+    """Check a builder's arguments, and return the priors of the factors of `dims`.
+
+    Along the dims in `repeats`, a component's normal loadings have a learned mean.
+    """
     if prior not in ("normal", "laplace"):
         raise ValueError(f"`prior` must be 'normal' or 'laplace', not {prior!r}.")
     if isinstance(nonnegative, bool):
@@ -63,7 +70,9 @@ def choose_priors(
     for dim in dims:
         bounded = dim in nonnegative
         is_smooth = dim == "time" and not bounded
-        priors.append(FactorPrior(dim, bounded, smooth_prior if is_smooth else None))
+        has_mean = dim in repeats and x.sizes[dim] > 1 and not (bounded or laplace)
+        mean_sd = float(hyperpriors.loading_mean_sd) if has_mean else 0.0
+        priors.append(FactorPrior(dim, bounded, smooth_prior if is_smooth else None, mean_sd))
     return tuple(priors), relevance
 
 
@@ -73,9 +82,22 @@ def amplitudes(prior: RelevancePrior) -> TensorVariable:
     return relevance ** (-1 / prior.power)
 
 
-def weights(prior: FactorPrior, laplace: bool, shape: tuple[int, int]) -> TensorVariable:
-    """Add one dim's factor, on a unit scale, to the model."""
-    dims = (prior.dim, "component")
+def weights(prior: FactorPrior, laplace: bool, dim: str) -> TensorVariable:
+    """Add a factor whose rows lie along `dim`, on a unit scale, to the model."""
+    dims = (dim, "component")
+    shape = [len(pm.modelcontext(None).coords[name]) for name in dims]
+    if prior.mean_sd:
+        return pm.CustomDist(
+            prior.name,
+            pt.zeros(shape),
+            prior.mean_sd,
+            dist=_pooled_dist,
+            logp=_pooled_logp,
+            support_point=_at_mean,
+            signature="(k,d),()->(k,d)",
+            class_name="PooledNormal",
+            dims=dims,
+        )
     if prior.smooth is not None:
         lengths = pm.LogNormal(
             prior.length_name, prior.smooth.log_median, prior.smooth.spread, dims="component"
@@ -86,7 +108,7 @@ def weights(prior: FactorPrior, laplace: bool, shape: tuple[int, int]) -> Tensor
             lengths,
             dist=_smooth_dist,
             logp=_smooth_logp,
-            support_point=_smooth_support_point,
+            support_point=_at_mean,
             signature="(t,d),(d)->(t,d)",
             class_name="SmoothNormal",
             dims=dims,
@@ -94,6 +116,46 @@ def weights(prior: FactorPrior, laplace: bool, shape: tuple[int, int]) -> Tensor
     if prior.nonnegative:
         return (pm.Exponential if laplace else pm.HalfNormal)(prior.name, 1.0, dims=dims)
     return (pm.Laplace if laplace else pm.Normal)(prior.name, 0.0, 1.0, dims=dims)
+
+
+def unit_profile(dim: str, weights: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    """Add ``<dim>_factor`` to the model, and return it with the norms that it was divided by."""
+    norms = pt.sqrt(pt.sum(weights**2, axis=0) + SMALLEST_SQUARE)
+    return pm.Deterministic(f"{dim}_factor", weights / norms, dims=(dim, "component")), norms
+
+
+def plain_factors(
+    problem: Problem, positions: Sequence[int], norms: TensorVariable
+) -> tuple[list[TensorVariable], TensorVariable]:
+    """Add some of the factors, and `strength`, which is their norms times those of all else."""
+    profiles = []
+    for prior in (problem.factor_priors[k] for k in positions):
+        factor = weights(prior, problem.relevance_prior.laplace, prior.dim)
+        profile, own = unit_profile(prior.dim, factor)
+        profiles, norms = [*profiles, profile], norms * own
+    return profiles, pm.Deterministic("strength", norms, dims="component")
+
+
+def khatri_rao(
+    gains: TensorVariable, profiles: Sequence[TensorVariable], count: int
+) -> TensorVariable:
+    """Return the column-wise Kronecker product of the profiles, times a gain for each column."""
+    rows = gains[None]
+    for profile in profiles:
+        rows = (rows[:, None] * profile).reshape((-1, count))
+    return rows
+
+
+def _pooled_logp(
+    loadings: TensorVariable, centre: TensorVariable, mean_sd: TensorVariable
+) -> TensorVariable:
+    deviations, widening = loadings - centre, 1 + loadings.shape[0] * mean_sd**2
+    pooled = (mean_sd * deviations.sum(axis=0)) ** 2 / widening - pt.log(widening)
+    return pm.logp(pm.Normal.dist(), deviations).sum() + pooled.sum() / 2
+
+
+def _pooled_dist(centre: TensorVariable, mean_sd: TensorVariable, size: Any) -> TensorVariable:
+    return pm.Normal.dist(centre + pm.Normal.dist(0.0, mean_sd, shape=centre.shape[1:]), 1.0)
 
 
 def _smooth_innovations(
@@ -124,7 +186,5 @@ def _smooth_dist(mean: TensorVariable, lengths: TensorVariable, size: Any) -> Te
     return mean + courses.T
 
 
-def _smooth_support_point(
-    rv: TensorVariable, size: Any, mean: TensorVariable, lengths: TensorVariable
-) -> TensorVariable:
+def _at_mean(rv: TensorVariable, size: Any, mean: TensorVariable, *_: Any) -> TensorVariable:
     return mean

@@ -1,7 +1,7 @@
 """What each kind of decomposition supplies, and what a built model remembers about itself."""
 
 import importlib
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.random import Generator
 
 from bayesfuse.kernels.matching import Symmetries
+from bayesfuse.kernels.timing import Timing
 from bayesfuse.models.fingerprint import Term, fingerprint
 
 Values = dict[str, np.ndarray]
@@ -46,8 +47,21 @@ class Decomposition(NamedTuple):
     sign_flips: Callable[[Any], list[tuple[str, ...]]]
     # (problem, draws) -> detectability, signal_share and sparsity, each (draw, component)
     measure: Callable[[Any, Values], Values]
-    # (draws of the posterior's variables, the data's dims) -> the mean signal over those draws
-    predict: Callable[[Mapping[str, np.ndarray], tuple[str, ...]], np.ndarray]
+    # (settings, the slices' axis, time's axis, the number of slices) -> how the time course varies
+    timing: Callable[[Mapping[str, Any], int, int, int], Timing] | None = None
+
+
+def timing_of(
+    decomposition: Decomposition,
+    settings: Mapping[str, Any],
+    dims: Sequence[str],
+    sizes: Mapping[Any, int],
+) -> Timing | None:
+    """Return a model's timing, if it has one, for arrays with these dims."""
+    if decomposition.timing is None:
+        return None
+    dim = settings["slice_dim"]
+    return decomposition.timing(settings, dims.index(dim), dims.index("time"), sizes[dim])
 
 
 class Blueprint(NamedTuple):

@@ -89,7 +89,7 @@ def core_consistency(idata: xr.DataTree) -> float:
         noise = structure.with_values({name: value[-1] for name, value in draws.items()})
         data = fit.data.transpose(*dims).values
         if np.isnan(data).any():
-            data = np.where(np.isnan(data), fit.decomposition.predict(draws, dims), data)
+            data = np.where(np.isnan(data), fit.predict(draws, dims), data)
         mean = part.posterior.sel(component=active).mean(("chain", "draw"))
         # Sharing each strength evenly between the dims keeps their order from mattering.
         weights = mean["strength"].values.copy()

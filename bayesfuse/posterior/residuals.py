@@ -80,7 +80,7 @@ def residual_check(idata: xr.DataTree, random_seed: int = 0) -> xr.Dataset:
     draws = fit.draws(int(np.clip(_TOTAL_CELLS // data.size, _FEWEST_REPLICATES, _MOST_REPLICATES)))
     rows = []
     for k, noise_sd in enumerate(draws["noise_sd"]):
-        signal = fit.decomposition.predict({name: v[k : k + 1] for name, v in draws.items()}, dims)
+        signal = fit.predict({name: v[k : k + 1] for name, v in draws.items()}, dims)
         noise = structure.with_values({name: values[k] for name, values in draws.items()})
         pair = (data - signal, noise.with_sd(noise_sd).draw(rng))
         rows.append([_statistics(residual, observed, dims) for residual in pair])

@@ -25,4 +25,4 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     fit = Fit(idata)
     if components is not None:
         fit = fit.select(component=fit.checked(components))
-    return fit.data.copy(data=fit.decomposition.predict(fit.draws(), fit.dims))
+    return fit.data.copy(data=fit.predict(fit.draws()))

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.activity import is_active
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis
+from bayesfuse.kernels.timing import Timing
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.noise_structure import unit_noise
-from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named
+from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named, timing_of
 
 FORMAT_VERSION = 1
 SAMPLE_DIMS = ("chain", "draw")
@@ -125,6 +127,16 @@ class Fit:
             for name, variable in self.posterior.data_vars.items()
             if variable.dims[:2] == SAMPLE_DIMS
         }
+
+    def timing(self, dims: Sequence[str] | None = None) -> Timing | None:
+        """Return how the time course varies, if it does, for arrays with `dims` or the data's."""
+        return timing_of(self.decomposition, self.settings, dims or self.dims, self.data.sizes)
+
+    def predict(
+        self, draws: Mapping[str, np.ndarray], dims: Sequence[str] | None = None
+    ) -> np.ndarray:
+        """Return the signal's mean over some `draws`, with `dims` or the data's."""
+        return cp_draws.predict(draws, dims or self.dims, self.timing(dims))
 
     def noise_structure(self) -> Noise:
         """Return white noise of the fit's structure; `with_values` gives it a draw's shape."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from proof_cases import CASES, draw_prior, model_of
+from proof_cases import ALL_CASES, draw_prior, model_of
 from scipy import stats
 
 from bayesfuse.kernels.cp import sweep
@@ -30,6 +30,7 @@ def statistics(problem, state):
         *((factor.T @ factor)[np.triu_indices(2)] for factor in state.factors),
         *(np.sum(np.diff(factor, axis=0) ** 2, axis=0) for factor in state.factors),
         np.sum(state.signal() ** 2),
+        np.vdot(state.signal(), state.data),
         state.noise.precision * np.sum(whitened**2),
     ]
     return np.concatenate([np.ravel(part) for part in parts])
@@ -59,13 +60,13 @@ def geweke_scores(name, chains, length, step=sweep):
     return stats.ttest_ind(chain_means, features[: len(prior)], equal_var=False).statistic
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_recovers_the_prior(name):
     assert np.abs(geweke_scores(name, chains=300, length=15)).max() < 4.5
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_recovers_the_prior_in_a_long_run(name):
     assert np.abs(geweke_scores(name, chains=1500, length=15)).max() < 4.5
 

@@ -1,0 +1,48 @@
+"""The update of the responses in a model with a `Timing`: each one's filters, then its course."""
+
+from typing import cast
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfuse.kernels import ard, lags
+from bayesfuse.kernels.cp_state import Problem, State
+from bayesfuse.kernels.lagged_likelihood import LaggedProducts
+from bayesfuse.kernels.timing import Priors, Timing
+
+
+def update_responses(
+    rng: Generator, problem: Problem, state: State, products: LaggedProducts, greedy: bool
+) -> State:
+    """Return the state with new filters and time courses, which `products` records too."""
+    timing, relevance = cast(Timing, state.timing), problem.relevance_prior
+    slices, time = timing.slice_axis, timing.time_axis
+    priors = Priors(problem.factor_priors[slices], relevance, problem.frozen)
+    course_prior = problem.factor_priors[time]
+    learn = problem.frozen.isdisjoint((relevance.name, course_prior.length_name))
+    columns, courses = state.factors[slices].copy(), state.factors[time].copy()
+    amplitudes, lengths = state.amplitudes.copy(), state.lengths.copy()
+    for d in range(len(amplitudes)):
+        response, own = products.response_likelihood(d, amplitudes), slice(d, d + 1)
+        likelihood = response.of_filters(lags.windows(courses[:, d], timing.lag_count))
+        timing, columns[:, d], amplitudes[d] = timing.update(
+            rng, priors, likelihood, d, columns[:, d], amplitudes[d], greedy
+        )
+        filters = timing.filters(columns[:, d], d)
+        if course_prior.name not in problem.frozen:
+            courses[:, own], amplitudes[own], lengths[own] = ard.update_factor(
+                rng,
+                course_prior,
+                relevance,
+                response.of_course(filters, products.weigh_slices(filters)),
+                None,
+                courses[:, own],
+                amplitudes[own],
+                lengths[own],
+                learn,
+                greedy,
+            )
+        products.replace_response(d, filters @ lags.windows(courses[:, d], timing.lag_count))
+    products.factors[slices], products.factors[time] = columns, courses
+    factors = tuple(products.factors)
+    return state._replace(factors=factors, amplitudes=amplitudes, lengths=lengths, timing=timing)

@@ -1,0 +1,110 @@
+"""What the builders of CP, shift-CP and convolutive CP have in common."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from bayesfuse.kernels import cp_draws, cp_search, cp_state
+from bayesfuse.kernels.cp import cost, sweep
+from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.models import likelihood, noise_structure, priors
+from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
+
+MOST_COMPONENTS = 200
+
+KERNEL = Kernel(
+    cp_search.warm_start,
+    cp_search.point_estimate,
+    cp_search.rehearse,
+    sweep,
+    cp_state.to_values,
+    cp_state.from_values,
+    cp_state.freeze,
+    cp_draws.monitor,
+    cost,
+)
+
+
+class Options(NamedTuple):
+    """The arguments that every builder takes."""
+
+    max_components: int
+    nonnegative: bool | str | Sequence[str]
+    prior: str
+    noise: str | Mapping[str, str]
+    hyperpriors: Hyperpriors
+
+
+def build(
+    decomposition: Decomposition,
+    data: xr.DataArray,
+    options: Options,
+    signal: Callable[[cp_state.Problem, xr.DataArray], TensorVariable],
+    settings: Mapping[str, Any],
+) -> pm.Model:
+    """Return the model whose mean `signal` adds, with its blueprint. `settings` are its own."""
+    _check_sizes(data, options.max_components)
+    varying = {settings["slice_dim"]} if decomposition.timing else set()
+    kinds = noise_structure.choose_kinds(data, options.noise, varying)
+    problem = _problem(data, options, kinds, varying)
+    dims = [factor.dim for factor in problem.factor_priors]
+    problem = problem._replace(timing=timing_of(decomposition, settings, dims, data.sizes))
+    coords = {str(dim): data[dim].values for dim in data.dims}
+    coords["component"] = np.arange(options.max_components)
+    with pm.Model(coords=coords, model=None) as model:
+        likelihood.observe(data, signal(problem, data), problem)
+    nonnegative = [factor.dim for factor in problem.factor_priors if factor.nonnegative]
+    shared = {"prior": options.prior, "nonnegative": nonnegative, "noise": kinds}
+    attach_blueprint(model, decomposition, problem, data, shared | dict(settings))
+    return model
+
+
+def _check_sizes(data: xr.DataArray, max_components: int) -> None:
+    if sum(size > 1 for size in data.shape) < 2:
+        raise ValueError(
+            f"`x` has the shape {dict(data.sizes)}, which is one-dimensional. A decomposition "
+            "needs at least 2 dims with more than one entry."
+        )
+    if not isinstance(max_components, numbers.Integral) or not (
+        1 <= int(max_components) <= MOST_COMPONENTS
+    ):
+        raise ValueError(
+            f"`max_components` must be a whole number from 1 to {MOST_COMPONENTS}, "
+            f"not {max_components!r}."
+        )
+
+
+def _problem(
+    data: xr.DataArray, options: Options, kinds: Mapping[str, str], varying: Set[str]
+) -> cp_state.Problem:
+    max_components, nonnegative, prior, noise, hyperpriors = options
+    unit_noise = noise_structure.unit_noise(data, kinds)
+    dims = [axis.dim for axis in unit_noise.axes]
+    factor_priors, relevance_prior = priors.choose_priors(
+        data, dims, prior, nonnegative, noise != "white", {"trial", *varying}, hyperpriors
+    )
+    impute = unit_noise.correlated or bool(varying)
+    gaps, noise_prior = noise_structure.gaps_and_prior(data, unit_noise, hyperpriors, impute)
+    scale = hyperpriors.scale or _root_mean_square(data.values)
+    user_order = tuple(dims.index(str(dim)) for dim in data.dims)
+    return cp_state.Problem(
+        cp_state.arrange(data.values, user_order, scale),
+        scale,
+        user_order,
+        gaps,
+        factor_priors,
+        relevance_prior,
+        noise_prior,
+        unit_noise,
+        int(max_components),
+    )
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    largest = np.nanmax(np.abs(values))
+    return float(largest * np.sqrt(np.nanmean((values / largest) ** 2)))

@@ -1,0 +1,132 @@
+"""The signal of a model in which each slice sees a time course through its own filter."""
+
+import math
+import numbers
+from typing import cast
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from bayesfuse.kernels.cp_state import Problem
+from bayesfuse.kernels.timing import Timing
+from bayesfuse.models import priors
+
+PADDED_TIME = "padded_time"
+
+# Times that were rounded for saving stray less than this share of a step; a gap makes it a half.
+_UNEVEN = 0.2
+_SHORTEST_EPOCH = 4
+_DEFAULT_SHARE = 0.2
+
+
+def times_of(x: xr.DataArray) -> np.ndarray:
+    """Return the time coordinate as numbers. Durations and dates become seconds."""
+    times = x["time"].values
+    if times.dtype.kind in "mM":
+        return (times - times[0] if times.dtype.kind == "M" else times) / np.timedelta64(1, "s")
+    if times.dtype.kind not in "iuf":
+        raise ValueError(
+            f"The `time` coordinate of `x` holds labels such as {times[0]!r}. Give it numbers, as "
+            "in x.assign_coords(time=numpy.arange(x.sizes['time']) / sfreq)."
+        )
+    return times.astype(float)
+
+
+def time_step(x: xr.DataArray) -> float:
+    """Return the spacing of the time coordinate, which must be even and increasing."""
+    if x.sizes.get("time", 0) < _SHORTEST_EPOCH:
+        raise ValueError(
+            f"`x` needs a dim named 'time' with at least {_SHORTEST_EPOCH} samples, but has "
+            f"{dict(x.sizes)}. Name it, as in x.rename(sample='time')."
+        )
+    times = times_of(x)
+    even, step = np.linspace(times[0], times[-1], len(times), retstep=True)
+    if not np.all(np.diff(times) > 0):
+        raise ValueError("The `time` coordinate of `x` must increase. Use x.sortby('time').")
+    if not np.abs(times - even).max() <= _UNEVEN * step:
+        raise ValueError(
+            f"The `time` coordinate of `x` is uneven: its steps run from {np.diff(times).min():g} "
+            f"to {np.diff(times).max():g}. Resample, or put absent samples back as NaN with "
+            "x.reindex(time=...)."
+        )
+    return float(step)
+
+
+def span_in_samples(x: xr.DataArray, name: str, span: float | None, least: float) -> float:
+    """Check a longest delay or lag, and return it in samples. None is a fifth of the epoch."""
+    step, size = time_step(x), x.sizes["time"]
+    if span is None:
+        return max(_DEFAULT_SHARE * size, least)
+    if isinstance(span, bool) or not isinstance(span, numbers.Real) or not 0 <= span < math.inf:
+        raise ValueError(f"`{name}` must be a positive number, in units of `time`, not {span!r}.")
+    samples, times = float(span) / step, times_of(x)
+    if samples >= size - 1:
+        raise ValueError(
+            f"`{name}` is {span:g}, but the epoch is only {times[-1] - times[0]:g} long. It is in "
+            f"the units of the `time` coordinate, which runs from {times[0]:g} to {times[-1]:g}."
+        )
+    if np.array_equal(times, np.arange(size)) and samples < 1:
+        raise ValueError(
+            f"`{name}` is {span:g}, but the `time` coordinate only counts samples. Give `{name}` "
+            f"in samples, or set real times: x.assign_coords(time=numpy.arange({size}) / sfreq)."
+        )
+    if samples < least * (1 - 1e-6):
+        raise ValueError(
+            f"`{name}` is {span:g}, but samples are {step:g} apart. It is in the units of the "
+            f"`time` coordinate, and must be at least {least * step:g}."
+        )
+    return samples
+
+
+def check_slices(x: xr.DataArray, dim: str, argument: str) -> None:
+    """Refuse a dim along which the time course cannot vary."""
+    choices = [name for name, size in x.sizes.items() if name != "time" and size > 1]
+    if dim not in choices:
+        raise ValueError(
+            f"The time course is to vary along {dim!r}, but `x` has no such dim with 2 or more "
+            f"entries. {argument} one of {choices}."
+        )
+
+
+def course_windows(problem: Problem, data: xr.DataArray, lead: int) -> TensorVariable:
+    """Add the padded time courses to the model, and return (component, lag, sample).
+
+    The padding starts `lead` samples before the epoch.
+    """
+    timing, size = cast(Timing, problem.timing), data.sizes["time"]
+    samples = np.arange(size + timing.lag_count - 1) - lead
+    pm.modelcontext(None).add_coord(PADDED_TIME, times_of(data)[0] + time_step(data) * samples)
+    prior = problem.factor_priors[timing.time_axis]
+    courses = priors.weights(prior, problem.relevance_prior.laplace, PADDED_TIME)
+    return pt.take(courses.T, np.add.outer(np.arange(timing.lag_count)[::-1], np.arange(size)), 1)
+
+
+def squared_norms(filters: TensorVariable, windows: TensorVariable) -> TensorVariable:
+    """Return (slice, component): each response's sum of squares, without forming the responses."""
+    return pt.maximum(pt.sum((filters @ (windows @ windows.mT)) * filters, axis=2).T, 0.0)
+
+
+def signal(
+    problem: Problem,
+    data: xr.DataArray,
+    filters: TensorVariable,
+    windows: TensorVariable,
+    squares: TensorVariable,
+) -> TensorVariable:
+    """Add the other factors and `strength`, and return the sum of the components.
+
+    `filters` is (component, slice, lag), and `squares` is their `squared_norms`.
+    """
+    timing, count = cast(Timing, problem.timing), problem.max_components
+    norms = pt.sqrt(squares.sum(axis=0) + priors.SMALLEST_SQUARE)
+    strength = problem.scale * priors.amplitudes(problem.relevance_prior) * norms
+    others = timing.other_axes(data.ndim)
+    maps, strength = priors.plain_factors(problem, others, strength)
+    weights = priors.khatri_rao(strength / norms, maps, count)
+    responses = (filters @ windows).reshape((count, -1))
+    axes = [*others, timing.slice_axis, timing.time_axis]
+    tensor = (weights @ responses).reshape([problem.data.shape[k] for k in axes])
+    return tensor.transpose([axes.index(k) for k in problem.user_order])

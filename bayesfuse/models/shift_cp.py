@@ -1,0 +1,129 @@
+"""Shift-CP: CP in which each component comes earlier or later from slice to slice."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from bayesfuse.data.tensor import as_tensor
+from bayesfuse.kernels import cp_draws, lags
+from bayesfuse.kernels.cp_state import Problem
+from bayesfuse.kernels.delay_draws import DelayPrior
+from bayesfuse.kernels.delays import DELAY, DELAY_SCALE, RAW_DELAY, Delays, lag_count_for
+from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.models import priors, responses
+from bayesfuse.models.builder import KERNEL, Options, build
+from bayesfuse.models.record import Decomposition
+
+# A shorter `max_delay`, in samples, is nearly always one given in the wrong units.
+_LEAST_BOUND = 0.25
+
+
+def shift_cp(
+    x: object,
+    max_components: int = 6,
+    max_delay: float | None = None,
+    delay_dim: str = "trial",
+    *,
+    nonnegative: bool | str | Sequence[str] = (),
+    prior: str = "normal",
+    noise: str | Mapping[str, str] = "auto",
+    hyperpriors: Hyperpriors | None = None,
+) -> pm.Model:
+    """Build a CP model in which every component has a delay in each trial.
+
+    ``x[i, t, k] = sum_d strength[d] a[i, d] b_d(t - delay[k, d]) c[k, d] + noise``. Delays are
+    continuous, and each component learns how widely its own are spread.
+
+    Parameters
+    ----------
+    x : DataArray, DataFrame or MNE object
+        With the dims `time` and `delay_dim`, and any others; see `bayesfuse.as_tensor`. Times
+        must be evenly spaced. NaN cells are missing.
+    max_components : int
+        The cap on the number of components. Surplus ones shrink away.
+    max_delay : float, optional
+        How much earlier or later than usual a response can come, in the units of the `time`
+        coordinate: samples if there is none, and seconds if it holds durations or dates. By
+        default, a fifth of the epoch.
+    delay_dim : str
+        The dim whose entries each have a delay, such as "trial", "voxel" or "channel".
+    nonnegative, prior, noise, hyperpriors
+        As in `bayesfuse.models.cp`.
+
+    Returns
+    -------
+    pymc.Model
+        It names what `cp` does, `delay` (positive is later; mean zero over `delay_dim`) and
+        `delay_scale`. `time_factor` is the time course at the mean delay.
+    """
+    data, hyperpriors = as_tensor(x), hyperpriors or Hyperpriors()
+    bound = responses.span_in_samples(data, "max_delay", max_delay, _LEAST_BOUND)
+    responses.check_slices(data, delay_dim, "Set `delay_dim` to")
+    median, spread = hyperpriors.delay_median * bound, float(hyperpriors.delay_spread)
+    settings = {
+        "slice_dim": delay_dim,
+        "time_step": responses.time_step(data),
+        "delay_prior": DelayPrior(bound, math.log(median), spread)._asdict(),
+    }
+    options = Options(max_components, nonnegative, prior, noise, hyperpriors)
+    return build(DECOMPOSITION, data, options, _signal, settings)
+
+
+def _timing(settings: Mapping[str, Any], slice_axis: int, time_axis: int, size: int) -> Delays:
+    prior = DelayPrior(**settings["delay_prior"])
+    axes = (slice_axis, time_axis, size, lag_count_for(prior.bound))
+    return Delays(*axes, prior, settings["time_step"], np.empty((0, size)), np.empty(0))
+
+
+def _interpolators(lag: TensorVariable, shape: tuple[int, int, int]) -> TensorVariable:
+    """Return the (component, slice, lag) filters that delay by fractional lags."""
+    first = pt.clip(pt.floor(lag) - lags.TAPS_BEFORE, 0, shape[2] - lags.TAPS).astype("int64")
+    taps = np.arange(lags.TAPS)
+    # Each tap's polynomial, in powers of the distance past the tap that precedes the lag.
+    roots = [np.delete(taps, tap) - lags.TAPS_BEFORE for tap in taps]
+    coefficients = np.transpose([np.poly(own) for own in roots]) / lags.TAP_DIVISORS
+    fraction, weights = (lag - first - lags.TAPS_BEFORE)[..., None], coefficients[0]
+    for row in coefficients[1:]:
+        weights = weights * fraction + row
+    starts = shape[2] * pt.arange(shape[0] * shape[1]).reshape(shape[:2]) + first
+    places = (starts[..., None] + taps).ravel()
+    return pt.zeros(math.prod(shape))[places].set(weights.ravel()).reshape(shape)
+
+
+def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
+    timing, count = cast(Delays, problem.timing), problem.max_components
+    prior, step, middle = problem.factor_priors[timing.slice_axis], timing.step, timing.lag_count // 2
+    bound, log_median, spread = timing.prior
+    dims = (prior.dim, "component")
+    scale = pm.LogNormal(DELAY_SCALE, log_median + math.log(step), spread, dims="component")
+    limits = {"lower": -bound * step, "upper": bound * step}
+    raw = pm.TruncatedNormal(RAW_DELAY, 0.0, scale, **limits, dims=dims)
+    mean = raw.mean(axis=0, keepdims=True)
+    pm.Deterministic(DELAY, raw - mean, dims=dims)
+
+    windows = responses.course_windows(problem, data, middle)
+    typical = _interpolators(middle + mean.T / step, (count, 1, timing.lag_count)) @ windows
+    priors.unit_profile("time", typical[:, 0].T)
+    weights = priors.weights(prior, problem.relevance_prior.laplace, prior.dim)
+    loadings, norms = priors.unit_profile(prior.dim, weights)
+    filters = _interpolators(middle + raw.T / step, (count, timing.slice_count, timing.lag_count))
+    filters = filters * (loadings * norms).T[..., None]
+    squares = responses.squared_norms(filters, windows)
+    return responses.signal(problem, data, filters, windows, squares)
+
+
+DECOMPOSITION = Decomposition(
+    name="shift_cp",
+    title="Bayesian shift-CP",
+    kernel=KERNEL,
+    relabel=cp_draws.relabel,
+    sign_flips=cp_draws.sign_flips,
+    measure=cp_draws.measure,
+    timing=_timing,
+)

@@ -118,7 +118,9 @@ def _bump(times: np.ndarray, centre: float | np.ndarray, width: float | np.ndarr
     return np.exp(-(((times - centre) / width) ** 2) / 2)
 
 
-def _two_lobes(times: np.ndarray, peak: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
+def _two_lobes(
+    times: np.ndarray, peak: float | np.ndarray, width: float | np.ndarray
+) -> np.ndarray:
     return _bump(times, peak, width) - 0.6 * _bump(times, peak - 7 / 3 * width, width)
 
 
@@ -191,7 +193,9 @@ def echoes(
     rng = np.random.default_rng(random_seed)
     noise = _white_epochs(rng, shape)
     times, wave = noise["time"].values[:, None], partial(_two_lobes, peak=0.35, width=0.02)
-    onset, gap, size = rng.uniform((0, 0.05, 0.3), (0.04, 0.15, 1), (shape[2], 1, 3)).transpose(2, 0, 1)
+    onset, gap, size = rng.uniform((0, 0.05, 0.3), (0.04, 0.15, 1), (shape[2], 1, 3)).transpose(
+        2, 0, 1
+    )
     courses = wave(times[:, None] - onset) + size * wave(times[:, None] - onset - gap)
     factors = {
         "channel": rng.standard_normal((shape[0], 1)),

@@ -1,6 +1,7 @@
 """Ways for the CP warm start to propose one more component."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -28,8 +29,12 @@ def random_columns(rng: Generator, problem: Problem, count: int) -> list[np.ndar
     return [np.abs(c) if prior.nonnegative else c for c, prior in zip(columns, priors, strict=True)]
 
 
-def _rank_one_fits(
-    problem: Problem, residual: np.ndarray, noise: Noise, columns: list[np.ndarray], rounds: int
+def rank_one_fits(
+    nonnegative: Sequence[bool],
+    residual: np.ndarray,
+    noise: Noise,
+    columns: list[np.ndarray],
+    rounds: int,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes."""
     contraction, columns = Contraction(unfold(residual), residual.shape), list(columns)
@@ -38,7 +43,7 @@ def _rank_one_fits(
     for _ in range(rounds):
         for position, axis in enumerate(noise.axes):
             column = pull = contraction.keep(position, weighted) * axis.present[:, None]
-            if problem.factor_priors[position].nonnegative:
+            if nonnegative[position]:
                 column = np.maximum(pull, 0) + 1e-3 * np.abs(pull)
             precise = axis.weigh(column)
             norms = np.sqrt(np.abs(column_dots(column, precise))) + 1e-100
@@ -60,13 +65,14 @@ def add_fit(
     noise = state.noise if whiten else plain_noise(problem)
     residual = noise.as_separable(residual)
     columns = random_columns(rng, problem, _CANDIDATES)
+    bounded = [prior.nonnegative for prior in problem.factor_priors]
     if noise.correlated and whiten:
         groups = [columns]
         for rounds in _PLAIN_ROUNDS:
             start = random_columns(rng, problem, _CANDIDATES)
-            groups.append(_rank_one_fits(problem, residual, plain_noise(problem), start, rounds)[0])
+            groups.append(rank_one_fits(bounded, residual, plain_noise(problem), start, rounds)[0])
         columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
-    columns, sizes = _rank_one_fits(problem, residual, noise, columns, _POWER_ITERATIONS)
+    columns, sizes = rank_one_fits(bounded, residual, noise, columns, _POWER_ITERATIONS)
     observed = 1 - (problem.masked.share if problem.masked else 0.0)
     strengths = sizes * math.sqrt(noise.precision / observed) / problem.threshold
     spreads = [np.sqrt(np.mean(column**2, axis=0)) + 1e-100 for column in columns]

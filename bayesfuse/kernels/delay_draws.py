@@ -1,16 +1,16 @@
-"""Conditionals of one component's delays and of their scale, all in samples.
+"""Draws of one component's delays, in samples, given the data.
 
 The likelihood is that of the component's filters, whose middle lag is a delay of zero.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from bayesfuse.kernels import banded
+from bayesfuse.kernels import banded, delay_prior
+from bayesfuse.kernels.delay_prior import DelayPrior
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.lags import TAPS, interpolate
 from bayesfuse.kernels.variates import positive_normal, slice_step
@@ -21,18 +21,12 @@ _SHARPNESS = 1e4
 _GREEDY_STEPS = 6
 
 
-class DelayPrior(NamedTuple):
-    """Delays are normal within ``+-bound``, and their scale is log-normal."""
-
-    bound: float
-    log_median: float
-    spread: float
-
-
-# One slice: (linear term of its filter, lags' Gram matrix, its noise precision, linear term and
-# precision of its loading's prior, whether that is non-negative, delay scale, bound, sharpness,
-# room for taps).
-Slice = tuple[np.ndarray, np.ndarray, float, float, float, bool, float, float, float, np.ndarray]
+# One slice: (linear term of its filter, lags' Gram matrix, its noise precision, room for taps).
+Slice = tuple[np.ndarray, np.ndarray, float, np.ndarray]
+# The prior of its loading: (linear term, precision, whether it is non-negative).
+Loading = tuple[float, float, bool]
+# Both, then its delay's prior (mean, sd, bound), and a power to raise the density to.
+Conditional = tuple[Slice, Loading, tuple[float, float, float], float]
 
 
 @njit(cache=True, fastmath=True, inline="always")
@@ -47,9 +41,9 @@ def _bilinear(gram: np.ndarray, i: int, left: np.ndarray, j: int, right: np.ndar
 
 
 @njit(cache=True, fastmath=True, inline="always")
-def _loading_terms(one: Slice, first: int) -> tuple[float, float]:
+def _loading_terms(one: Slice, loading: Loading, first: int) -> tuple[float, float]:
     """Return the loading's linear term and precision, with the slice's taps placed at `first`."""
-    linear, gram, level, pull, precision, _, _, _, _, taps = one
+    (linear, gram, level, taps), (pull, precision, _) = one, loading
     seen = linear[first:]
     for m in range(TAPS):
         pull += seen[m] * taps[m]
@@ -67,27 +61,34 @@ def _log_integral(pull: float, precision: float, nonnegative: bool) -> float:
     return (score * score - math.log(precision)) / 2 + math.log(math.erfc(-score / 2**0.5) / 2)
 
 
+@njit(cache=True, inline="always")
+def _log_weight(given: Conditional, delay: float, first: int) -> float:
+    one, loading, (mean, sd, _), sharpness = given
+    pull, precision = _loading_terms(one, loading, first)
+    return sharpness * (_log_integral(pull, precision, loading[2]) - ((delay - mean) / sd) ** 2 / 2)
+
+
+@njit(cache=True, inline="always")
+def _place(one: Slice, delay: float) -> int:
+    return interpolate(len(one[0]) // 2 + delay, one[3])
+
+
 @njit(cache=True)
-def delay_log_density(delay: float, one: Slice) -> float:
+def delay_log_density(delay: float, given: Conditional) -> float:
     """Return the log conditional of one slice's delay, with its loading integrated out."""
-    linear, _, _, _, _, nonnegative, scale, bound, sharpness, taps = one
-    if abs(delay) > bound:
+    if abs(delay) > given[2][2]:
         return -np.inf
-    pull, precision = _loading_terms(one, interpolate(len(linear) // 2 + delay, taps))
-    return sharpness * (_log_integral(pull, precision, nonnegative) - (delay / scale) ** 2 / 2)
+    return _log_weight(given, delay, _place(given[0], delay))
 
 
 @njit(cache=True)
-def _jump(rng: Generator, delay: float, one: Slice, room: np.ndarray) -> float:
+def _jump(rng: Generator, delay: float, given: Conditional, room: np.ndarray) -> float:
     """Draw among all delays that lie whole samples from this one, so as to cross between modes."""
-    linear, _, _, _, _, nonnegative, scale, bound, sharpness, taps = one
-    first = interpolate(len(linear) // 2 + delay, taps)
+    first, bound = _place(given[0], delay), given[2][2]
     lowest, highest = math.ceil(-bound - delay), math.floor(bound - delay)
     weights = room[: highest - lowest + 1]
     for n in range(len(weights)):
-        pull, precision = _loading_terms(one, first + lowest + n)
-        prior = ((delay + lowest + n) / scale) ** 2 / 2
-        weights[n] = sharpness * (_log_integral(pull, precision, nonnegative) - prior)
+        weights[n] = _log_weight(given, delay + lowest + n, first + lowest + n)
     best, total = weights.max(), 0.0
     for n in range(len(weights)):
         # Beyond this a weight is lost in the rounding of the total.
@@ -120,26 +121,26 @@ def draw_delays(
     likelihood: Likelihood,
     delays: np.ndarray,
     loadings: np.ndarray,
-    prior_linear: np.ndarray,
-    prior_precisions: np.ndarray,
-    nonnegative: bool,
-    scale: float,
-    bound: float,
+    loading_prior: tuple[np.ndarray, np.ndarray, bool],
+    prior: tuple[np.ndarray, float, float],
     greedy: bool,
 ) -> None:
-    """Redraw in place each slice's delay together with its loading."""
-    _, gram, band = likelihood
+    """Redraw in place each slice's delay together with its loading.
+
+    The priors are as in `Conditional`, with a mean for each slice, and with the loading's terms
+    for all slices or for each.
+    """
+    (_, gram, band), (means, sd, bound) = likelihood, prior
+    pulls, precisions, nonnegative = loading_prior
     taps, room = np.empty(TAPS), np.empty(gram.shape[1])
-    sharpness = _SHARPNESS if greedy else 1.0
     for k in range(len(delays)):
-        linear = slice_linear(likelihood, delays, loadings, k)
-        pull = prior_linear[min(k, len(prior_linear) - 1)]
-        precision = prior_precisions[min(k, len(prior_precisions) - 1)]
-        one = (linear, gram[0], band[k, -1], pull, precision, nonnegative, scale, bound, sharpness, taps)
-        delay = _jump(rng, delays[k], one, room)
+        one = (slice_linear(likelihood, delays, loadings, k), gram[0], band[k, -1], taps)
+        loading = (pulls[k % len(pulls)], precisions[k % len(precisions)], nonnegative)
+        given = (one, loading, (means[k], sd, bound), _SHARPNESS if greedy else 1.0)
+        delay = _jump(rng, delays[k], given, room)
         for _ in range(_GREEDY_STEPS if greedy else 1):
-            delay = slice_step(rng, delay_log_density, one, delay, _SLICE_WIDTH)
-        pull, precision = _loading_terms(one, interpolate(len(linear) // 2 + delay, taps))
+            delay = slice_step(rng, delay_log_density, given, delay, _SLICE_WIDTH)
+        pull, precision = _loading_terms(one, loading, _place(one, delay))
         delays[k] = delay
         if greedy:
             loadings[k] = max(pull, 0.0) / precision if nonnegative else pull / precision
@@ -166,52 +167,44 @@ def loading_terms(likelihood: Likelihood, delays: np.ndarray) -> tuple[np.ndarra
 
 
 @njit(cache=True)
-def scale_log_density(log_scale: float, arguments: tuple[float, float, float, DelayPrior]) -> float:
-    """Return the log conditional of the log scale.
-
-    The arguments are the number of delays, the power of the scale that their density is divided
-    by, their sum of squares, and the prior.
-    """
-    count, power, squares, prior = arguments
-    scale = math.exp(log_scale)
-    density = -(((log_scale - prior.log_median) / prior.spread) ** 2 + squares / scale**2) / 2
-    return density - power * log_scale - count * math.log(math.erf(prior.bound / scale / 2**0.5))
-
-
-@njit(cache=True)
 def stretch_log_density(
-    log_scale: float, arguments: tuple[Likelihood, np.ndarray, np.ndarray, DelayPrior]
+    log_scale: float,
+    given: tuple[Likelihood, np.ndarray, np.ndarray, np.ndarray, float, DelayPrior],
 ) -> float:
-    """Return the log conditional of the log scale, when the delays stretch with it."""
-    likelihood, standardised, loadings, prior = arguments
-    delays = standardised * math.exp(log_scale)
+    """Return the log conditional of the log scale, given the delays' ratios to it."""
+    likelihood, loadings, ratios, common, sharing, prior = given
+    scale = math.exp(log_scale)
+    delays = ratios * scale
     if np.abs(delays).max() > prior.bound:
         return -np.inf
     pulls, precision = loading_terms(likelihood, delays)
     fit = banded.inner(loadings, pulls - banded.multiply(precision, loadings) / 2)
-    return fit + scale_log_density(log_scale, (float(len(delays)), 0.0, 0.0, prior))
+    return (
+        fit
+        + delay_prior.log_density(delays, common, scale, sharing, prior)
+        + len(delays) * log_scale
+    )
 
 
 @njit(cache=True)
-def draw_scale(
+def stretch(
     rng: Generator,
     likelihood: Likelihood,
-    delays: np.ndarray,
     loadings: np.ndarray,
+    delays: np.ndarray,
+    common: np.ndarray,
     scale: float,
+    sharing: float,
     prior: DelayPrior,
 ) -> float:
-    """Return a new scale, and stretch the delays in place.
+    """Return a new scale, and stretch the delays with it, in place.
 
-    Given the delays the scale can hardly move if the data say little about them, so a second
-    update holds their ratio to it instead.
+    Where the data say little about the delays, they and their scale would pin each other.
     """
-    count = float(len(delays))
-    given = (count, count, banded.inner(delays, delays), prior)
-    log_scale = slice_step(rng, scale_log_density, given, math.log(scale), 2.0)
-    standardised = delays / math.exp(log_scale)
-    stretched = (likelihood, standardised, loadings, prior)
-    scale = math.exp(slice_step(rng, stretch_log_density, stretched, log_scale, 2.0))
+    # Rounding must not carry a delay that lies on the bound past it.
+    ratios = delays / scale * (1 - 1e-14)
+    given = (likelihood, loadings, ratios, common, sharing, prior)
+    scale = math.exp(slice_step(rng, stretch_log_density, given, math.log(scale), 2.0))
     for k in range(len(delays)):
-        delays[k] = min(max(standardised[k] * scale, -prior.bound), prior.bound)
+        delays[k] = ratios[k] * scale
     return scale

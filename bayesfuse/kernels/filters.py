@@ -44,7 +44,9 @@ def carried_log_density(
 
 @njit(cache=True)
 def _draw_amplitude(
-    rng: Generator, amplitude: float, arguments: tuple[np.ndarray, float, tuple[float, float, float]]
+    rng: Generator,
+    amplitude: float,
+    arguments: tuple[np.ndarray, float, tuple[float, float, float]],
 ) -> float:
     width = 20 / math.sqrt(len(arguments[0]))
     return math.exp(slice_step(rng, carried_log_density, arguments, math.log(amplitude), width))
@@ -100,7 +102,9 @@ class Filters(Timing):
         for _ in range(_ROUNDS):
             precisions = gamma(rng, *precision_conditional(self.dof, scaled / amplitude), greedy)
             entries = ard.EntryPrior(np.zeros((1, 1)), precisions / amplitude**2)
-            scaled = ard.draw_factor(rng, likelihood, None, scaled, entries, prior.nonnegative, greedy)
+            scaled = ard.draw_factor(
+                rng, likelihood, None, scaled, entries, prior.nonnegative, greedy
+            )
             if not greedy and relevance.name not in frozen:
                 hyperprior = (relevance.shape, relevance.rate, relevance.power)
                 amplitude = _draw_amplitude(rng, amplitude, (scaled.ravel(), self.dof, hyperprior))

@@ -28,7 +28,7 @@ class Hyperpriors:
     loading_mean_sd : float
         Normal prior of the mean of a component's trial loadings, in units of their spread.
     delay_median, delay_spread : float
-        Log-normal prior of each component's delay scale; the median is a share of `max_delay`.
+        Logit-normal prior of each component's delay scale, as a share of `max_delay`.
     filter_dof : float
         Degrees of freedom of the Student-t prior of a filter's coefficients. Fewer are sparser.
     """
@@ -52,3 +52,5 @@ class Hyperpriors:
             value = getattr(self, field.name)
             if value is not None and not 0 < value < float("inf"):
                 raise ValueError(f"`{field.name}` must be positive and finite, not {value!r}.")
+        if self.delay_median >= 1:
+            raise ValueError(f"`delay_median` must be below 1, not {self.delay_median!r}.")

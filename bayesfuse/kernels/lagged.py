@@ -2,7 +2,6 @@
 
 from typing import cast
 
-import numpy as np
 from numpy.random import Generator
 
 from bayesfuse.kernels import ard, lags
@@ -45,4 +44,18 @@ def update_responses(
         products.replace_response(d, filters @ lags.windows(courses[:, d], timing.lag_count))
     products.factors[slices], products.factors[time] = columns, courses
     factors = tuple(products.factors)
+    timing = timing if greedy else timing.update_shared(rng, problem.frozen)
     return state._replace(factors=factors, amplitudes=amplitudes, lengths=lengths, timing=timing)
+
+
+def centre(state: State) -> State:
+    """Slide each time course so that its filters lie in the middle of the lags.
+
+    The signal changes only at the epoch's ends, which is good enough for a warm start.
+    """
+    timing, factors = cast(Timing, state.timing), [factor.copy() for factor in state.factors]
+    columns, courses = factors[timing.slice_axis], factors[timing.time_axis]
+    for d in range(len(state.amplitudes)):
+        timing, columns[:, d], earlier = timing.centred(columns[:, d], d)
+        courses[:, d] = lags.delayed(courses[:, d], earlier)
+    return state._replace(factors=tuple(factors), timing=timing)

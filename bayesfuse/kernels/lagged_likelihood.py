@@ -48,7 +48,9 @@ class LaggedProducts:
     def __init__(self, state: State) -> None:
         timing = cast(Timing, state.timing)
         self._noise, self._slabs = state.noise, timing.slabs(state.weighted)
-        self._slices, self._time = (state.noise.axes[k] for k in (timing.slice_axis, timing.time_axis))
+        self._slices, self._time = (
+            state.noise.axes[k] for k in (timing.slice_axis, timing.time_axis)
+        )
         self.map_axes = timing.other_axes(state.data.ndim)
         self.factors, self.responses = list(state.factors), timing.responses(state.factors)
         self._count = len(state.amplitudes)

@@ -54,9 +54,20 @@ def _lagged_products(left: np.ndarray, right: np.ndarray, order: int) -> np.ndar
             for t in range(size):
                 padded[n, order + t] = right[k + n, t]
         last = slices - 1
-        l0, l1, l2, l3 = left[k], left[min(k + 1, last)], left[min(k + 2, last)], left[min(k + 3, last)]
+        l0, l1, l2, l3 = (
+            left[k],
+            left[min(k + 1, last)],
+            left[min(k + 2, last)],
+            left[min(k + 3, last)],
+        )
         for r in range(len(sums)):
-            row, r0, r1, r2, r3 = sums[r], padded[0, r:], padded[1, r:], padded[2, r:], padded[3, r:]
+            row, r0, r1, r2, r3 = (
+                sums[r],
+                padded[0, r:],
+                padded[1, r:],
+                padded[2, r:],
+                padded[3, r:],
+            )
             for t in range(size):
                 row[t] += l0[t] * r0[t] + l1[t] * r1[t] + l2[t] * r2[t] + l3[t] * r3[t]
     products = np.zeros((order + 1, order + 1, order + 1))
@@ -127,7 +138,9 @@ class LaggedSourceProducts(LaggedProducts):
     def _pairs(self) -> np.ndarray:
         if self._precisions is None:
             levels = self._slices.band
-            self._precisions = _pair_precisions(self.responses, levels, self._filters, self._coupling)
+            self._precisions = _pair_precisions(
+                self.responses, levels, self._filters, self._coupling
+            )
         return self._precisions
 
     def gram(self, *skipped: int) -> np.ndarray:

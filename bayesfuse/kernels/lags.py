@@ -14,7 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 # seventh of the sampling rate, and 2% at a quarter.
 TAPS = 8
 TAPS_BEFORE = TAPS // 2 - 1
-TAP_DIVISORS = np.array([math.prod(j - m for m in range(TAPS) if m != j) for j in range(TAPS)], float)
+TAP_DIVISORS = np.array(
+    [math.prod(j - m for m in range(TAPS) if m != j) for j in range(TAPS)], float
+)
 
 
 @njit(cache=True, inline="always")

@@ -82,6 +82,10 @@ class Timing(ABC):
     def centred(self, column: np.ndarray, d: int) -> tuple[Self, np.ndarray, float]:
         """Move d's filters to the middle of the lags; also return how much earlier they now are."""
 
+    def update_shared(self, rng: Generator, frozen: Set[str]) -> Self:
+        """Update the variables that belong to no one component."""
+        return self
+
     def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
         """Return this timing with the variables that `values` holds."""
         return self

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from bayesfuse.kernels import cp_draws, cp_search, cp_state
+from bayesfuse.kernels import cp_draws, cp_state, search
 from bayesfuse.kernels.cp import cost, sweep
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import likelihood, noise_structure, priors
@@ -17,17 +17,22 @@ from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, tim
 
 MOST_COMPONENTS = 200
 
-KERNEL = Kernel(
-    cp_search.warm_start,
-    cp_search.point_estimate,
-    cp_search.rehearse,
-    sweep,
-    cp_state.to_values,
-    cp_state.from_values,
-    cp_state.freeze,
-    cp_draws.monitor,
-    cost,
-)
+Start = Callable[[np.random.Generator, cp_state.Problem], cp_state.State]
+
+
+def kernel_with(warm_start: Start, point_estimate: Start) -> Kernel:
+    """Return the Gibbs kernel that these models share, with a model's own searches."""
+    return Kernel(
+        warm_start,
+        point_estimate,
+        search.rehearse,
+        sweep,
+        cp_state.to_values,
+        cp_state.from_values,
+        cp_state.freeze,
+        cp_draws.monitor,
+        cost,
+    )
 
 
 class Options(NamedTuple):

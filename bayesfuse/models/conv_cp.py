@@ -11,12 +11,12 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 
 from bayesfuse.data.tensor import as_tensor
-from bayesfuse.kernels import cp_draws
+from bayesfuse.kernels import cp_draws, lagged_search
 from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.filters import Filters
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import priors, responses
-from bayesfuse.models.builder import KERNEL, Options, build
+from bayesfuse.models.builder import Options, build, kernel_with
 from bayesfuse.models.record import Decomposition
 
 
@@ -61,7 +61,6 @@ def conv_cp(
     responses.check_slices(data, "trial", "Give that name to")
     settings = {
         "slice_dim": "trial",
-        "time_step": responses.time_step(data),
         "lag_count": math.floor(longest + 1e-6) + 1,
         "filter_dof": float(hyperpriors.filter_dof),
     }
@@ -77,7 +76,9 @@ def _timing(settings: Mapping[str, Any], slice_axis: int, time_axis: int, size: 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     timing, dims = cast(Filters, problem.timing), ("trial", "lag", "component")
     pm.modelcontext(None).add_coord("lag", responses.time_step(data) * np.arange(timing.lag_count))
-    family = pm.HalfStudentT if problem.factor_priors[timing.slice_axis].nonnegative else pm.StudentT
+    family = (
+        pm.HalfStudentT if problem.factor_priors[timing.slice_axis].nonnegative else pm.StudentT
+    )
     weights = family(timing.name, nu=timing.dof, sigma=1.0, dims=dims)
     windows = responses.course_windows(problem, data, timing.lag_count - 1)
     filters = weights.transpose(2, 0, 1)
@@ -91,7 +92,7 @@ def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
 DECOMPOSITION = Decomposition(
     name="conv_cp",
     title="Bayesian convolutive CP",
-    kernel=KERNEL,
+    kernel=kernel_with(lagged_search.warm_start, lagged_search.point_estimate),
     relabel=cp_draws.relabel,
     sign_flips=cp_draws.sign_flips,
     measure=cp_draws.measure,

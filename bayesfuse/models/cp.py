@@ -7,11 +7,11 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 
 from bayesfuse.data.tensor import as_tensor
-from bayesfuse.kernels import cp_draws
+from bayesfuse.kernels import cp_draws, cp_search
 from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import priors
-from bayesfuse.models.builder import KERNEL, Options, build
+from bayesfuse.models.builder import Options, build, kernel_with
 from bayesfuse.models.record import Decomposition
 
 
@@ -66,7 +66,7 @@ def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
 DECOMPOSITION = Decomposition(
     name="cp",
     title="Bayesian CP",
-    kernel=KERNEL,
+    kernel=kernel_with(cp_search.warm_start, cp_search.point_estimate),
     relabel=cp_draws.relabel,
     sign_flips=cp_draws.sign_flips,
     measure=cp_draws.measure,

@@ -9,15 +9,16 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
+from scipy.special import logit
 
 from bayesfuse.data.tensor import as_tensor
-from bayesfuse.kernels import cp_draws, lags
+from bayesfuse.kernels import cp_draws, delays, lagged_search, lags
 from bayesfuse.kernels.cp_state import Problem
-from bayesfuse.kernels.delay_draws import DelayPrior
-from bayesfuse.kernels.delays import DELAY, DELAY_SCALE, RAW_DELAY, Delays, lag_count_for
+from bayesfuse.kernels.delay_prior import MOST_SHARING, DelayPrior
+from bayesfuse.kernels.delays import Delays
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import priors, responses
-from bayesfuse.models.builder import KERNEL, Options, build
+from bayesfuse.models.builder import Options, build, kernel_with
 from bayesfuse.models.record import Decomposition
 
 # A shorter `max_delay`, in samples, is nearly always one given in the wrong units.
@@ -65,20 +66,31 @@ def shift_cp(
     data, hyperpriors = as_tensor(x), hyperpriors or Hyperpriors()
     bound = responses.span_in_samples(data, "max_delay", max_delay, _LEAST_BOUND)
     responses.check_slices(data, delay_dim, "Set `delay_dim` to")
-    median, spread = hyperpriors.delay_median * bound, float(hyperpriors.delay_spread)
+    centre, spread = float(logit(hyperpriors.delay_median)), float(hyperpriors.delay_spread)
     settings = {
         "slice_dim": delay_dim,
-        "time_step": responses.time_step(data),
-        "delay_prior": DelayPrior(bound, math.log(median), spread)._asdict(),
+        "delay_prior": DelayPrior(bound, centre, spread)._asdict(),
     }
     options = Options(max_components, nonnegative, prior, noise, hyperpriors)
     return build(DECOMPOSITION, data, options, _signal, settings)
 
 
 def _timing(settings: Mapping[str, Any], slice_axis: int, time_axis: int, size: int) -> Delays:
-    prior = DelayPrior(**settings["delay_prior"])
-    axes = (slice_axis, time_axis, size, lag_count_for(prior.bound))
-    return Delays(*axes, prior, settings["time_step"], np.empty((0, size)), np.empty(0))
+    return Delays.empty(slice_axis, time_axis, size, DelayPrior(**settings["delay_prior"]))
+
+
+def _delays(prior: DelayPrior, dim: str, step: float) -> TensorVariable:
+    """Add the delays to the model, and return them in samples, before their mean is removed."""
+    longest, dims = prior.bound * step, (dim, "component")
+    width = pm.LogitNormal(delays.WIDTH, prior.centre, prior.spread, dims="component")
+    # The delays depend on the named variable, so that `pm.do` on it has an effect.
+    width = pm.Deterministic("delay_scale", longest * width, dims="component") / longest
+    sharing = MOST_SHARING * pm.Beta(delays.SHARING, 1.0, 1.0, dims="component")
+    common = pm.Normal(delays.COMMON, dims=dim)[:, None]
+    mean, sd = width * sharing * common, width * pt.sqrt(1 - sharing**2)
+    weights = pm.TruncatedNormal(delays.WEIGHTS, mean, sd, lower=-1.0, upper=1.0, dims=dims)
+    pm.Deterministic("delay", longest * (weights - weights.mean(axis=0)), dims=dims)
+    return prior.bound * weights
 
 
 def _interpolators(lag: TensorVariable, shape: tuple[int, int, int]) -> TensorVariable:
@@ -98,21 +110,14 @@ def _interpolators(lag: TensorVariable, shape: tuple[int, int, int]) -> TensorVa
 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     timing, count = cast(Delays, problem.timing), problem.max_components
-    prior, step, middle = problem.factor_priors[timing.slice_axis], timing.step, timing.lag_count // 2
-    bound, log_median, spread = timing.prior
-    dims = (prior.dim, "component")
-    scale = pm.LogNormal(DELAY_SCALE, log_median + math.log(step), spread, dims="component")
-    limits = {"lower": -bound * step, "upper": bound * step}
-    raw = pm.TruncatedNormal(RAW_DELAY, 0.0, scale, **limits, dims=dims)
-    mean = raw.mean(axis=0, keepdims=True)
-    pm.Deterministic(DELAY, raw - mean, dims=dims)
-
+    prior, middle = problem.factor_priors[timing.slice_axis], timing.lag_count // 2
+    lag = middle + _delays(timing.prior, prior.dim, responses.time_step(data)).T
     windows = responses.course_windows(problem, data, middle)
-    typical = _interpolators(middle + mean.T / step, (count, 1, timing.lag_count)) @ windows
+    typical = _interpolators(lag.mean(axis=1)[:, None], (count, 1, timing.lag_count)) @ windows
     priors.unit_profile("time", typical[:, 0].T)
     weights = priors.weights(prior, problem.relevance_prior.laplace, prior.dim)
     loadings, norms = priors.unit_profile(prior.dim, weights)
-    filters = _interpolators(middle + raw.T / step, (count, timing.slice_count, timing.lag_count))
+    filters = _interpolators(lag, (count, timing.slice_count, timing.lag_count))
     filters = filters * (loadings * norms).T[..., None]
     squares = responses.squared_norms(filters, windows)
     return responses.signal(problem, data, filters, windows, squares)
@@ -121,7 +126,7 @@ def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
 DECOMPOSITION = Decomposition(
     name="shift_cp",
     title="Bayesian shift-CP",
-    kernel=KERNEL,
+    kernel=kernel_with(lagged_search.warm_start, lagged_search.point_estimate),
     relabel=cp_draws.relabel,
     sign_flips=cp_draws.sign_flips,
     measure=cp_draws.measure,

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
+from scipy.special import logit
 
 from bayesfuse.models.record import Kernel, Values
 
@@ -13,6 +14,7 @@ from bayesfuse.models.record import Kernel, Values
 _FORWARD: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
     None: lambda value: value,
     "log": np.log,
+    "logodds": logit,
     "interval": lambda value: 2 * np.arctanh(value),
 }
 

@@ -1,0 +1,175 @@
+"""What every warm start does: grow one component at a time, and prune what is not needed.
+
+Gibbs sweeps from a random start split true components in two and never join them again.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfuse.kernels import cp
+from bayesfuse.kernels.cp_growth import plain_noise, random_columns
+from bayesfuse.kernels.cp_likelihood import Overlap
+from bayesfuse.kernels.cp_state import Problem, State, empty_state, to_values
+from bayesfuse.kernels.noise_axes import AutoregressiveAxis
+from bayesfuse.kernels.products import hadamard
+
+# The mode understates a weak component's posterior strength, so borderline ones are kept
+# down to this share of the noise threshold and left for the sampler to judge.
+KEPT_STRENGTH = 0.85
+# Growing past the cap and pruning back finds the same optimum more often than stopping there.
+_SPARE_COMPONENTS = 2
+_DITHER = 0.05
+# On data without any noise, a learned shape would magnify rounding errors into components.
+_LEAST_DITHER = 1e-5
+_SWEEPS_A_STAGE = 10
+
+# Returns the state with one more component.
+Tactic = Callable[[Generator, Problem, State], State]
+
+
+class Settle(Protocol):
+    """Lets the components adjust to each other and, if `noise`, the noise to them."""
+
+    def __call__(
+        self, rng: Generator, problem: Problem, state: State, *, noise: bool = True
+    ) -> State: ...
+
+
+def grow(rng: Generator, problem: Problem, tactics: Sequence[Tactic], settle: Settle) -> State:
+    """Return a fit to the dithered data with as many components as they support, up to the cap.
+
+    Each tactic is used until it fails.
+    """
+    undithered, state, record = problem, empty_state(problem), 0
+    for _ in range(3):
+        state = cp.update_noise(rng, problem, state, greedy=True)
+    for tactic in tactics:
+        while len(state.amplitudes) < problem.max_components + _SPARE_COMPONENTS:
+            problem, state = _dithered(rng, undithered, state, _DITHER)
+            state = tactic(rng, problem, state)
+            if state.noise.learned:
+                state = cp.update_noise(rng, problem, state, greedy=True)
+            state = prune(rng, problem, settle(rng, problem, state), settle)
+            detected = int(np.sum(strengths(problem, state) > 1))
+            if detected <= record:
+                break
+            record = detected
+    while len(state.amplitudes) > problem.max_components:
+        state = settle(rng, problem, without(state, least_needed(problem, state)))
+    return prune(rng, problem, state, settle)
+
+
+def anneal(rng: Generator, problem: Problem, state: State) -> State:
+    """Learn the hyperparameters by a short run, while the search's dither fades out."""
+    if not state.noise.learned:
+        return state
+    for size in (_DITHER, *np.geomspace(_DITHER, 1e-4, 7), 0.0):
+        current, state = _dithered(rng, problem, state, size)
+        if len(state.amplitudes):
+            state = cp.sweep(rng, current, state, _SWEEPS_A_STAGE)
+    return state
+
+
+def fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
+    """Add surplus components, at their floor."""
+    surplus = problem.max_components - len(state.amplitudes)
+    floor = problem.relevance_prior.rate ** (1 / problem.relevance_prior.power)
+    return state.extend(random_columns(rng, problem, surplus), np.full(surplus, floor))
+
+
+def plain_priors(problem: Problem) -> Problem:
+    """Return the problem without the smoothness and the means that a joint mode would overdo."""
+    plain = tuple(prior._replace(smooth=None, mean_sd=0.0) for prior in problem.factor_priors)
+    return problem._replace(factor_priors=plain)
+
+
+def rehearse(problem: Problem) -> dict[str, np.ndarray]:
+    """Run each routine once, from a state in which every component looks like the others."""
+    rng = np.random.default_rng(0)
+    columns = [3 + column for column in random_columns(rng, problem, problem.max_components)]
+    state = empty_state(problem).extend(columns, np.ones(problem.max_components))
+    state, _ = cp.update_components(rng, plain_priors(problem), state, greedy=True)
+    state, _ = cp.update_components(rng, problem, state, greedy=False)
+    return to_values(problem, cp.update_noise(rng, problem, state, greedy=False))
+
+
+def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tuple[Problem, State]:
+    """Add to the data a little noise like their own, but white in time.
+
+    Whitening magnifies the bands that a filter emptied, and without the smoothness prior every
+    component would slide into them. This floor stops that.
+    """
+    if not state.noise.learned:
+        return problem, state
+    data = problem.data
+    if size:
+        data = data + _LEAST_DITHER * (data != 0) * rng.standard_normal(data.shape)
+        if isinstance(state.noise.axes[-1], AutoregressiveAxis):
+            data += size * state.noise.snapshot().draw(rng)
+    problem = problem._replace(data=data)
+    state = state._replace(
+        data=np.where(problem.gaps.missing, state.data, data) if problem.gaps else data
+    )
+    return problem, cp.update_noise(rng, problem, state, greedy=True)
+
+
+def least_needed(problem: Problem, state: State) -> np.integer:
+    """Return the component to give up to the cap: the one that carries the least signal.
+
+    This is judged without whitening, so that trifles never crowd out what `order` counts.
+    """
+    plain = unique_strengths(problem, state._replace(noise=plain_noise(problem)))
+    return np.lexsort([plain, strengths(problem, state) > 1])[0]
+
+
+def misfit(state: State, overlap: Overlap) -> float:
+    """Return the whitened sum of squares of the residual."""
+    return state.noise.precision * (state.energy - overlap.explained(state.amplitudes))
+
+
+def strengths(problem: Problem, state: State, gram: np.ndarray | None = None) -> np.ndarray:
+    """Return each component's whitened norm over the observed cells, in thresholds."""
+    gram = cp.products_of(problem, state).gram() if gram is None else gram
+    squares = state.noise.precision * np.maximum(np.diag(gram), 0)
+    if problem.imputed:
+        squares *= 1 - problem.imputed.share
+    return state.amplitudes * np.sqrt(squares) / problem.threshold
+
+
+def unique_strengths(problem: Problem, state: State) -> np.ndarray:
+    """Return the part of each strength that refitting any one factor could not replace."""
+    grams = cp.products_of(problem, state).grams
+    unique = np.ones(len(state.amplitudes))
+    for position in range(len(grams)):
+        gram = hadamard(grams, [position])
+        norms = np.sqrt(np.diag(gram)) + 1e-100
+        cosines = gram / np.outer(norms, norms) + 1e-10 * np.eye(len(gram))
+        unique = np.minimum(unique, np.diag(np.linalg.inv(cosines)) ** -0.5)
+    return unique * strengths(problem, state)
+
+
+def without(state: State, component: int | np.integer) -> State:
+    """Return the state less one component."""
+    return state.select(np.arange(len(state.amplitudes)) != component)
+
+
+def prune(rng: Generator, problem: Problem, state: State, settle: Settle) -> State:
+    """Drop components that are too weak, or that the others can stand in for."""
+    while len(state.amplitudes):
+        sizes = strengths(problem, state)
+        if sizes.min() < KEPT_STRENGTH:
+            state = settle(rng, problem, without(state, sizes.argmin()))
+            continue
+        unique = unique_strengths(problem, state)
+        suspect = unique.argmin()
+        if unique[suspect] > min(2.0, 0.8 * sizes[suspect]):
+            break
+        reduced = settle(rng, problem, without(state, suspect), noise=False)
+        before, after = (misfit(s, cp.products_of(problem, s).overlap()) for s in (state, reduced))
+        if after - before > problem.threshold**2:
+            break
+        state = reduced
+    return state

@@ -44,7 +44,7 @@ class Delays(Timing):
 
     @property
     def freedom(self) -> float:
-        return self.slice_count * math.log1p(2 * self.prior.bound)
+        return self.slice_count * math.log1p(2 * self.prior.bound) / 4
 
     def filters(self, column: np.ndarray, d: int) -> np.ndarray:
         middle, gains = self.lag_count // 2, np.ascontiguousarray(column)

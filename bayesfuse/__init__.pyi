@@ -4,9 +4,14 @@ from .data import simulate as simulate
 from .data.tensor import as_tensor as as_tensor
 from .posterior.components import model_order as model_order
 from .posterior.components import summary as summary
+from .posterior.crossvalidation import compare as compare
+from .posterior.crossvalidation import loo as loo
 from .posterior.diagnostics import core_consistency as core_consistency
 from .posterior.diagnostics import degeneracy as degeneracy
 from .posterior.diagnostics import kruskal_condition as kruskal_condition
+from .posterior.latency import delay_correlation as delay_correlation
+from .posterior.latency import latency_corrected as latency_corrected
+from .posterior.latency import trial_table as trial_table
 from .posterior.residuals import residual_check as residual_check
 from .posterior.signal import reconstruct as reconstruct
 from .report import plot as plot

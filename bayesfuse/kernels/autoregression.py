@@ -94,7 +94,7 @@ def add_back_filtered(filters: np.ndarray, innovations: np.ndarray, result: np.n
             lagged[t] += tap * tail[t]
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def whiten(filters: np.ndarray, series: np.ndarray, transpose: bool) -> np.ndarray:
     """Return the innovations of the rows of `series`, which take the `filters` in turn."""
     result = np.zeros(series.shape)

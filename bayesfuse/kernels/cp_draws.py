@@ -125,6 +125,20 @@ def responses(
         yield drawn
 
 
+def gains(timing: Timing, draws: Mapping[str, np.ndarray], dims: Sequence[str]) -> np.ndarray:
+    """Return (draw, component): what the unit-norm loadings and time course are multiplied by.
+
+    That is the strength, but for what delays move out of the epoch or into it.
+    """
+    ratios = []
+    for own, factors in _each_timing(timing, draws, dims):
+        plain = own.as_cp(factors)
+        norms = [np.linalg.norm(plain[k], axis=0) for k in (own.slice_axis, own.time_axis)]
+        seen = np.linalg.norm(own.responses(factors), axis=(1, 2))
+        ratios.append(hadamard(norms) / (seen + 1e-300))
+    return draws["strength"] * ratios
+
+
 def predict(
     draws: Mapping[str, np.ndarray], dims: Sequence[str], timing: Timing | None
 ) -> np.ndarray:

@@ -107,6 +107,12 @@ def _band_root(band: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return root
 
 
+@njit(cache=True, inline="always")
+def _rectangle(blocks: Blocks, block: int) -> tuple[np.ndarray, np.ndarray]:
+    channels = blocks.channels[blocks.channel_starts[block] : blocks.channel_starts[block + 1]]
+    return channels, blocks.samples[blocks.sample_starts[block] : blocks.sample_starts[block + 1]]
+
+
 @njit(cache=True, fastmath=True)
 def _impute(
     rng: Generator,
@@ -120,8 +126,7 @@ def _impute(
     mixed = np.empty(size)
     for block, slab_index in enumerate(blocks.slabs):
         slab = residual[slab_index]
-        channels = blocks.channels[blocks.channel_starts[block] : blocks.channel_starts[block + 1]]
-        samples = blocks.samples[blocks.sample_starts[block] : blocks.sample_starts[block + 1]]
+        channels, samples = _rectangle(blocks, block)
         # A Newton step lands on the conditional mean, so the block need not be zeroed first.
         step = np.zeros((len(channels), len(samples)))
         for i, channel in enumerate(channels):
@@ -156,18 +161,35 @@ def _impute(
                 slab[channel, sample] += step[i, j]
 
 
-def impute(rng: Generator, noise: Noise, blocks: Blocks, residual: np.ndarray) -> None:
-    """Redraw the residual's missing cells in place, each rectangle jointly given the rest."""
+def _precisions(noise: Noise) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each slab's precision, and the bands along its channels and its samples."""
     bands = {type(axis): axis.band for axis in noise.axes}
     levels = khatri_rao([axis.band for axis in noise.axes if not axis.correlated], 1)
-    _impute(
-        rng,
-        residual.reshape(_slab_shape(noise)),
-        blocks,
-        noise.precision * levels[:, 0],
-        bands.get(CovarianceAxis, np.ones((1, 1))),
-        bands.get(AutoregressiveAxis, np.ones((1, 1))),
-    )
+    channels, samples = (bands.get(kind, np.ones((1, 1))) for kind in (CovarianceAxis, AutoregressiveAxis))
+    return noise.precision * levels[:, 0], channels, samples
+
+
+def impute(rng: Generator, noise: Noise, blocks: Blocks, residual: np.ndarray) -> None:
+    """Redraw the residual's missing cells in place, each rectangle jointly given the rest."""
+    _impute(rng, residual.reshape(_slab_shape(noise)), blocks, *_precisions(noise))
+
+
+@njit(cache=True)
+def _log_peaks(
+    blocks: Blocks, slab_precisions: np.ndarray, channel_band: np.ndarray, sample_band: np.ndarray
+) -> np.ndarray:
+    totals = np.zeros(len(slab_precisions))
+    for block, slab in enumerate(blocks.slabs):
+        channels, samples = _rectangle(blocks, block)
+        totals[slab] += len(samples) * np.log(_band_root(channel_band, channels)[:, -1]).sum()
+        totals[slab] += len(channels) * np.log(_band_root(sample_band, samples)[:, -1]).sum()
+        totals[slab] += len(channels) * len(samples) * np.log(slab_precisions[slab] / 2 / np.pi) / 2
+    return totals
+
+
+def log_peaks(noise: Noise, blocks: Blocks) -> np.ndarray:
+    """Return, for each slab, the summed log density of its rectangles at their conditional mean."""
+    return _log_peaks(blocks, *_precisions(noise))
 
 
 def redraw_samples(

@@ -90,6 +90,12 @@ class Noise:
                 tensor = tensor * axis.levels(position, tensor.ndim)
         return tensor
 
+    def log_scales(self) -> list[np.ndarray]:
+        """Return each axis's `log_scales`, shaped to broadcast against a whitened tensor."""
+        later = range(len(self.axes) - 1, -1, -1)
+        scales = [axis.log_scales for axis in self.axes]
+        return [s.reshape(*s.shape, *(1,) * count) for s, count in zip(scales, later, strict=True)]
+
     def squared_norms(self, factors: list[np.ndarray]) -> np.ndarray:
         """Return the whitened sum of squares of the outer product of each set of columns."""
         return hadamard([a.squared_norms(f) for a, f in zip(self.axes, factors, strict=True)])

@@ -57,6 +57,11 @@ class WhiteAxis:
         """The covariance matrix's diagonal."""
         return np.ones(len(self.present))
 
+    @property
+    def log_scales(self) -> np.ndarray:
+        """Terms, one for each whitened value, that sum to half the precision's log determinant."""
+        return -np.log(self.variances) / 2
+
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         """Multiply columns by the precision matrix."""
         return self.band * columns
@@ -181,6 +186,11 @@ class CovarianceAxis(WhiteAxis):
     def variances(self) -> np.ndarray:
         return np.sum((self.mixing @ self.inverse_root.T) ** 2, axis=1)
 
+    @property
+    def log_scales(self) -> np.ndarray:
+        volume = np.linalg.slogdet(self.basis.T @ self.basis)[1] / 2
+        return np.log(np.diag(self.root)) + volume / self.rank
+
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return self.precision @ columns
 
@@ -223,6 +233,12 @@ class AutoregressiveAxis(WhiteAxis):
     @cached_property
     def variances(self) -> np.ndarray:
         return np.full(len(self.present), 1 / np.prod(1 - self.typical**2))
+
+    @property
+    def log_scales(self) -> np.ndarray:
+        """As for any axis, with a row for each row of `partials`."""
+        order, size = self.partials.shape[-1], len(self.present)
+        return np.log1p(-(self.partials**2)) @ np.tri(order, size) / 2
 
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return banded.multiply_columns(self.band, np.ascontiguousarray(columns))

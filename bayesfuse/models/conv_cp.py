@@ -53,8 +53,8 @@ def conv_cp(
     Returns
     -------
     pymc.Model
-        It names what `cp` does, and `trial_filter`. `time_factor` is the time course at lag zero,
-        and `trial_factor` the size of each trial's response.
+        It names what `cp` does, and `trial_filter`. `time_factor` is the time course at lag zero.
+        `trial_factor` and `time_envelope` are the responses' size in each trial and at each time.
     """
     data, hyperpriors = as_tensor(x), hyperpriors or Hyperpriors()
     longest = responses.span_in_samples(data, "max_lag", max_lag, 1.0 if max_lag else 0.0)
@@ -86,6 +86,9 @@ def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     _, course_norms = priors.unit_profile("time", windows[:, 0].T)
     _, response_norms = priors.unit_profile("trial", pt.sqrt(squares + priors.SMALLEST_SQUARE))
     pm.Deterministic("trial_filter", weights * (course_norms / response_norms), dims=dims)
+    power = pt.maximum(pt.sum(((filters.mT @ filters) @ windows) * windows, axis=1).T, 0.0)
+    envelope = pt.sqrt(power + priors.SMALLEST_SQUARE) / response_norms
+    pm.Deterministic("time_envelope", envelope, dims=("time", "component"))
     return responses.signal(problem, data, filters, windows, squares)
 
 
@@ -97,4 +100,5 @@ DECOMPOSITION = Decomposition(
     sign_flips=cp_draws.sign_flips,
     measure=cp_draws.measure,
     timing=_timing,
+    in_time=("time_envelope",),
 )

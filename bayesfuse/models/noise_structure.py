@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Set
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -185,6 +186,15 @@ def unit_noise(x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | No
                 mixing, root = np.linalg.pinv(basis).T, np.eye(basis.shape[1])
             axes.append(CovarianceAxis(dim, present, basis, mixing, null_basis, root))
     return (SourceNoise if by_source else Noise)(1.0, tuple(axes))
+
+
+def channel_subspace(x: xr.DataArray) -> CovarianceAxis | None:
+    """Return the subspace of the channels that the data occupy, unless that is all of it."""
+    if not 1 < x.sizes.get("channel", 0) <= MOST_COVARIANCE_CHANNELS:
+        return None
+    kinds = dict.fromkeys(map(str, x.dims), "white") | {"channel": "covariance"}
+    axis = cast(CovarianceAxis, unit_noise(x, kinds).axes[-1])
+    return axis if axis.null_basis.size else None
 
 
 def gaps_and_prior(

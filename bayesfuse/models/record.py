@@ -49,6 +49,8 @@ class Decomposition(NamedTuple):
     measure: Callable[[Any, Values], Values]
     # (settings, the slices' axis, time's axis, the number of slices) -> how the time course varies
     timing: Callable[[Mapping[str, Any], int, int, int], Timing] | None = None
+    # The variables that diagnostics judge in place of `time_factor`. The first is a unit profile.
+    in_time: tuple[str, ...] = ("time_factor",)
 
 
 def timing_of(

@@ -131,4 +131,5 @@ DECOMPOSITION = Decomposition(
     sign_flips=cp_draws.sign_flips,
     measure=cp_draws.measure,
     timing=_timing,
+    in_time=("time_factor", "delay"),
 )

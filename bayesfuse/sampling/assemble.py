@@ -58,6 +58,9 @@ def label(
     if "units" in blueprint.data.attrs:
         for name in ("strength", "noise_sd"):
             variables[name].attrs["units"] = str(blueprint.data.attrs["units"])
+    if "time" in blueprint.data.dims and "units" in blueprint.data["time"].attrs:
+        for name in variables.keys() & {"delay", "delay_scale"}:
+            variables[name].attrs["units"] = str(blueprint.data["time"].attrs["units"])
     sizes = {dim: size for v in variables.values() for dim, size in v.sizes.items()}
     coords: dict[Any, Any] = {
         dim: np.arange(size) if model.coords.get(dim) is None else np.array(model.coords[dim])

@@ -1,0 +1,218 @@
+"""When each component came in each trial, and how large it was."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.stats import rankdata
+
+from bayesfuse.kernels import cp_draws, lags
+from bayesfuse.kernels.peaks import refined_peaks
+from bayesfuse.models.responses import time_step, times_of
+from bayesfuse.posterior.components import INTERVAL
+from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
+
+_FEWEST_PAIRS = 3
+
+
+def slice_dim(fit: Fit) -> str:
+    """Return the dim along which responses are listed: that of the delays, or else `trial`."""
+    dim = fit.settings.get("slice_dim", "trial")
+    if not {dim, "time"} <= set(fit.dims):
+        raise ValueError(f"This needs a fit with the dims 'time' and 'trial', not {fit.dims}.")
+    return dim
+
+
+def peak_site(fit: Fit, component: int) -> dict[str, int]:
+    """Return the position, in each remaining dim, at which a component is largest."""
+    others = [dim for dim in fit.dims if dim not in ("time", slice_dim(fit))]
+    means = (fit.factor(dim).sel(component=component).mean(SAMPLE_DIMS) for dim in others)
+    return {dim: int(np.abs(mean.values).argmax()) for dim, mean in zip(others, means, strict=True)}
+
+
+def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
+    """Return draws of each slice's peak latency and amplitude, and of its delay if it has one."""
+    dim, timing, draws = slice_dim(fit), fit.timing(), fit.select(component=[component]).draws()
+    at_site = np.ones(len(draws["strength"]))
+    for other, position in peak_site(fit, component).items():
+        at_site = at_site * draws[f"{other}_factor"][:, position, 0]
+    times, found = times_of(fit.data), {}
+    if timing and "delay" not in draws:
+        # Free filters give each slice a wave of its own.
+        def waves() -> Any:
+            return (drawn[0] for drawn in cp_draws.responses(timing, draws, fit.dims))
+
+        polarity = _polarity(sum(waves()))
+        places, heights = np.array([refined_peaks(polarity * w) for w in waves()]).swapaxes(0, 1)
+        latencies = np.interp(places, np.arange(len(times)), times)
+        found["delay"] = latencies - latencies.mean(axis=1, keepdims=True)
+    else:
+        courses = draws["time_factor"][..., 0]
+        polarity = _polarity(courses.mean(axis=0))
+        places, heights = refined_peaks(polarity * courses)
+        gains = cp_draws.gains(timing, draws, fit.dims) if timing else draws["strength"]
+        heights = heights[:, None] * gains * draws[f"{dim}_factor"][..., 0]
+        latencies = np.interp(places, np.arange(len(times)), times)[:, None] + 0 * heights
+        if timing:
+            found["delay"] = draws["delay"][..., 0]
+            latencies = latencies + found["delay"]
+    return found | {"peak_latency": latencies, "peak_amplitude": polarity * at_site[:, None] * heights}
+
+
+def _polarity(waves: np.ndarray) -> float:
+    return 1.0 if np.sum(waves.max(axis=-1) ** 2) >= np.sum(waves.min(axis=-1) ** 2) else -1.0
+
+
+def delay_draws(fit: Fit, component: int) -> np.ndarray:
+    """Return one component's delays as (draw, slice)."""
+    if not fit.decomposition.timing:
+        raise ValueError(
+            f"A fit of {fit.decomposition.title} has no delays. Build the model with "
+            "bf.models.shift_cp or bf.models.conv_cp."
+        )
+    if "delay" not in fit.posterior:
+        return single_trials(fit, component)["delay"]
+    values = fit.posterior["delay"].sel(component=component).values
+    return values.reshape(-1, values.shape[-1])
+
+
+def trial_table(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> pd.DataFrame:
+    """Return each trial's delay, peak latency and peak amplitude, ready for further statistics.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of shift-CP, convolutive CP, or CP with the dims `time` and `trial`.
+    components : int or sequence of int, optional
+        By default, the active ones.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `component` and `trial` (or entry of the model's `delay_dim`), with the
+        trial's coordinates. `delay`, `peak_latency` and `peak_amplitude` are posterior means, each
+        with ``_sd``, and ``_lower`` and ``_upper`` for its 90% interval. The peak is the
+        component's largest lobe, and its amplitude is in the data's units at the `peak_channel`.
+        In convolutive CP the delay is the peak's latency less its mean; CP has none.
+    """
+    fit = Fit(idata)
+    dim, tables = slice_dim(fit), []
+    chosen = fit.active_components() if components is None else fit.checked(components)
+    # Without an active component the table has no rows, but it still has its columns.
+    for component in chosen or fit.posterior["component"].values[:1].tolist():
+        columns: dict[str, Any] = {"component": component, dim: fit.data[dim].values}
+        for name, draws in single_trials(fit, component).items():
+            lower, upper = np.quantile(draws, INTERVAL, axis=0)
+            columns |= {name: draws.mean(axis=0), f"{name}_sd": draws.std(axis=0)}
+            columns |= {f"{name}_lower": lower, f"{name}_upper": upper}
+        for other, position in peak_site(fit, component).items():
+            columns[f"peak_{other}"] = fit.data[other].values[position]
+        for name, coordinate in fit.data.coords.items():
+            if coordinate.dims == (dim,) and name != dim:
+                columns[f"{dim}_{name}" if name in columns else str(name)] = coordinate.values
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True).iloc[: None if chosen else 0]
+
+
+def latency_corrected(idata: xr.DataTree, component: int = 0) -> xr.DataArray:
+    """Return the data with each trial moved by one component's posterior mean delay.
+
+    Their mean over trials shows that component unsmeared. It also lines up whatever noise
+    resembles the component, so for a weak one prefer the fitted `time_factor`.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of shift-CP or convolutive CP.
+    component : int
+
+    Returns
+    -------
+    xarray.DataArray
+        Labelled as the data. Samples that would come from outside the epoch, or from beside a
+        missing cell, are NaN; xarray's `mean` skips them.
+    """
+    fit = Fit(idata)
+    if np.ndim(component):
+        raise ValueError(f"`component` must be one component, not {component!r}.")
+    shifts = delay_draws(fit, fit.checked(component)[0]).mean(axis=0) / time_step(fit.data)
+    moved = fit.data.transpose(slice_dim(fit), ..., "time").copy()
+    samples = np.arange(moved.sizes["time"])
+    for values, shift in zip(moved.values, shifts, strict=True):
+        values[:] = lags.delayed(values, -shift)
+        values[..., (samples + shift < -0.5) | (samples + shift > samples[-1] + 0.5)] = np.nan
+    return moved.transpose(*fit.dims)
+
+
+def covariate_values(fit: Fit, covariate: Any) -> np.ndarray:
+    """Return a number for each slice, or NaN, from a coordinate's name or from the values."""
+    dim = slice_dim(fit)
+    if isinstance(covariate, str):
+        known = [name for name, coordinate in fit.data.coords.items() if coordinate.dims == (dim,)]
+        if covariate not in known:
+            raise ValueError(f"`covariate` {covariate!r} is not among the coordinates {known}.")
+        covariate = fit.data[covariate]
+    elif isinstance(covariate, xr.DataArray) and dim in covariate.indexes:
+        covariate = covariate.reindex({dim: fit.data[dim]})
+    values = np.asarray(covariate)
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
+    if values.dtype.kind not in "biuf" or values.shape != (fit.data.sizes[dim],):
+        raise ValueError(
+            f"`covariate` must hold one number for each of the {fit.data.sizes[dim]} entries of "
+            f"{dim!r}, but it holds {values.dtype} in the shape {values.shape}."
+        )
+    seen = fit.data.notnull().any([other for other in fit.dims if other != dim]).values
+    values = np.where(seen & np.isfinite(values), values, np.nan)
+    if np.isfinite(values).sum() < _FEWEST_PAIRS or np.nanmin(values) == np.nanmax(values):
+        raise ValueError(f"`covariate` needs at least {_FEWEST_PAIRS} values, not all the same.")
+    return values
+
+
+def delay_correlation(
+    idata: xr.DataTree, covariate: Any, method: str = "spearman", random_seed: int = 0
+) -> xr.DataArray:
+    """Return the posterior of the correlation between each component's delay and a covariate.
+
+    Each draw of the delays is correlated with the covariate, with the trials weighted at random
+    (a Bayesian bootstrap). The spread thus covers both how unsure each delay is and how few the
+    trials are. The covariate took no part in the fit, so unsure delays pull the result towards
+    zero, never away from it.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of shift-CP or convolutive CP.
+    covariate : str or array-like
+        A coordinate along the trials, such as "reaction_time", or a value for each trial. Trials
+        in which it is NaN are left out.
+    method : {"spearman", "pearson"}
+    random_seed : int
+        Seeds the trials' weights.
+
+    Returns
+    -------
+    xarray.DataArray
+        (chain, draw, component).
+    """
+    if method not in ("spearman", "pearson"):
+        raise ValueError(f"`method` must be 'spearman' or 'pearson', not {method!r}.")
+    fit = Fit(idata)
+    values, template = covariate_values(fit, covariate), fit.posterior["strength"]
+    known, count = np.isfinite(values), template.shape[0] * template.shape[1]
+    weights = np.random.default_rng(random_seed).dirichlet(np.ones(known.sum()), count)
+
+    def standardised(rows: np.ndarray) -> np.ndarray:
+        rows = rankdata(rows, axis=-1) if method == "spearman" else rows
+        rows = np.sqrt(weights) * (rows - np.sum(weights * rows, axis=1, keepdims=True))
+        return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+
+    target = standardised(values[known])
+    correlations = [
+        np.vecdot(standardised(delay_draws(fit, component)[:, known]), target)
+        for component in template["component"].values
+    ]
+    shaped = np.transpose(correlations).reshape(template.shape)
+    return xr.DataArray(shaped, template.coords, template.dims, name="delay_correlation")

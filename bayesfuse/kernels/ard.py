@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from bayesfuse.kernels import factor_draws, smoothness
+from bayesfuse.kernels import factor_draws, shear, smoothness
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.missing import redraw_samples
 from bayesfuse.kernels.products import column_dots
@@ -185,6 +185,20 @@ def update_factor(
     if learn:
         amplitudes = relevance ** (-1 / relevance_prior.power)
     return scaled / amplitudes, amplitudes, lengths
+
+
+def normal_band(prior: FactorPrior, length: float, size: int) -> np.ndarray:
+    """Return the banded prior precision of a normal column, but for what a learned mean adds."""
+    return np.ones((size, 1)) if prior.smooth is None else smoothness.prior_band(length, size)
+
+
+def shear_side(
+    prior: FactorPrior, factor: np.ndarray, gram: np.ndarray, lengths: np.ndarray
+) -> shear.Side:
+    """Return a copy of one factor, with what `shear` needs to know about it."""
+    size, distinct = len(factor), lengths if prior.smooth else lengths[:1]
+    bands = np.array([normal_band(prior, length, size) for length in distinct])
+    return shear.Side(factor.T.copy(), gram.copy(), bands, prior.pooling(size), prior.nonnegative)
 
 
 def redraw_from_prior(

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfuse.kernels import ard, lagged, shear, smoothness
+from bayesfuse.kernels import ard, lagged, shear
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
 from bayesfuse.kernels.cp_state import IMPUTED, Problem, State, residual_of
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
@@ -156,7 +156,7 @@ def _shear_pairs(
                 weighted = state.noise.weigh(_complete(rng, problem, state, greedy))
             core = products.pair_core(weighted, *pair) * state.amplitudes[:, None, None]
             precision, core = state.noise.precision, np.ascontiguousarray(core)
-        first, second = (shear_side(priors[k], products, k, state.lengths) for k in pair)
+        first, second = (ard.shear_side(priors[k], products.factors[k], products.grams[k], state.lengths) for k in pair)
         plane = shear.Plane(first, second, rest, core, precision, problem.relevance_prior.laplace)
         products.shear(rng, pair, plane, state.amplitudes, greedy)
         for position, side in zip(pair, (first, second), strict=True):
@@ -173,16 +173,3 @@ def _complete(rng: Generator, problem: Problem, state: State, greedy: bool) -> n
         variances = [axis.variances[i] for axis, i in zip(state.noise.axes, cells, strict=True)]
         completed[cells] += rng.normal(0.0, np.sqrt(hadamard(variances) / state.noise.precision))
     return completed
-
-
-def shear_side(
-    prior: ard.FactorPrior, products: FactorProducts, position: int, lengths: np.ndarray
-) -> shear.Side:
-    """Return a copy of one factor, with what `shear` needs to know about it."""
-    factor = products.factors[position]
-    if prior.smooth is None:
-        bands = np.ones((1, len(factor), 1))
-    else:
-        bands = np.array([smoothness.prior_band(length, len(factor)) for length in lengths])
-    gram, pooling = products.grams[position].copy(), prior.pooling(len(factor))
-    return shear.Side(factor.T.copy(), gram, bands, pooling, prior.nonnegative)

@@ -99,6 +99,17 @@ class Delays(Timing):
         delays[d] = np.clip(delays[d] - earlier, -self.prior.bound, self.prior.bound)
         return replace(self, delays=delays), column, earlier
 
+    def slid(self, rng: Generator, d: int) -> tuple[Self, float] | None:
+        delays, given = self.delays.copy(), (self.common, self.scales[d], self.sharings[d], self.prior)
+        delays[d] += rng.normal(0.0, 2 * self._own_sd(d) / math.sqrt(self.slice_count))
+        if np.abs(delays[d]).max() > self.prior.bound:
+            return None
+        before, after = (delay_prior.log_density(own[d], *given) for own in (self.delays, delays))
+        return replace(self, delays=delays), after - before
+
+    def _own_sd(self, d: int) -> float:
+        return self.scales[d] * math.sqrt(1 - self.sharings[d] ** 2)
+
     def update_shared(self, rng: Generator, frozen: Set[str]) -> Self:
         if COMMON in frozen:
             return self
@@ -154,10 +165,7 @@ class Delays(Timing):
         """Return this timing with one component redrawn, and its `loadings` too, in place."""
         delays, scales, sharings = self.delays.copy(), self.scales.copy(), self.sharings.copy()
         loading_prior = (entries.linear.ravel(), entries.precisions.ravel(), nonnegative)
-        means, sd = (
-            scales[d] * sharings[d] * self.common,
-            scales[d] * math.sqrt(1 - sharings[d] ** 2),
-        )
+        means, sd = scales[d] * sharings[d] * self.common, self._own_sd(d)
         delay_draws.draw_delays(
             rng,
             likelihood,

@@ -125,6 +125,16 @@ def column_root(likelihood: Likelihood, d: int, prior_band: np.ndarray) -> np.nd
 
 
 @njit(cache=True)
+def column_evidence(
+    likelihood: Likelihood, d: int, linear: np.ndarray, prior_band: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Return the log integral over column `d`, less its prior's normaliser, and its root."""
+    root, solved = column_root(likelihood, d, prior_band), linear.copy()
+    banded.solve_lower(root, solved)
+    return banded.inner(solved, solved) / 2 - np.log(root[:, -1]).sum(), root
+
+
+@njit(cache=True)
 def draw_columns(
     rng: Generator,
     likelihood: Likelihood,

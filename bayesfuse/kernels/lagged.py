@@ -4,10 +4,13 @@ from typing import cast
 
 from numpy.random import Generator
 
-from bayesfuse.kernels import ard, lags
+from bayesfuse.kernels import ard, lagged_ridges, lags
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.timing import Priors, Timing
+
+# A slide costs as much as an update of the course, and what it moves matters little.
+_SLIDE_CHANCE = 0.25
 
 
 def update_responses(
@@ -19,7 +22,11 @@ def update_responses(
     priors = Priors(problem.factor_priors[slices], relevance, problem.frozen)
     course_prior = problem.factor_priors[time]
     learn = problem.frozen.isdisjoint((relevance.name, course_prior.length_name))
-    columns, courses = state.factors[slices].copy(), state.factors[time].copy()
+    normal = not (course_prior.nonnegative or relevance.laplace)
+    slides = normal and not greedy and problem.frozen.isdisjoint(timing.names)
+    if not greedy:
+        lagged_ridges.shear_pairs(rng, problem, state, products)
+    columns, courses = products.factors[slices].copy(), products.factors[time].copy()
     amplitudes, lengths = state.amplitudes.copy(), state.lengths.copy()
     for d in range(len(amplitudes)):
         response, own = products.response_likelihood(d, amplitudes), slice(d, d + 1)
@@ -29,11 +36,20 @@ def update_responses(
         )
         filters = timing.filters(columns[:, d], d)
         if course_prior.name not in problem.frozen:
+            likelihood = response.of_course(filters, products.weigh_slices(filters))
+            if slides and rng.random() < _SLIDE_CHANCE and (proposal := timing.slid(rng, d)):
+                moved = proposal[0].filters(columns[:, d], d)
+                there = response.of_course(moved, products.weigh_slices(moved))
+                band = ard.normal_band(course_prior, lengths[d], len(courses)) / amplitudes[d] ** 2
+                course = lagged_ridges.slide(rng, likelihood, there, band, proposal[1])
+                if course is not None:
+                    timing, filters, likelihood = proposal[0], moved, there
+                    courses[:, d] = course / amplitudes[d]
             courses[:, own], amplitudes[own], lengths[own] = ard.update_factor(
                 rng,
                 course_prior,
                 relevance,
-                response.of_course(filters, products.weigh_slices(filters)),
+                likelihood,
                 None,
                 courses[:, own],
                 amplitudes[own],

@@ -15,7 +15,7 @@ from bayesfuse.kernels import banded
 from bayesfuse.kernels.variates import slice_step
 
 # Components less alike than this in the other dims mix well without help.
-_LEAST_COSINE = 0.6
+LEAST_COSINE = 0.6
 _SLICE_WIDTH_IN_SD = 10.0
 
 
@@ -53,7 +53,7 @@ def similar_pairs(gram: np.ndarray) -> np.ndarray:
     similar = np.zeros(gram.shape, dtype=np.bool_)
     for d in range(len(gram)):
         for e in range(len(gram)):
-            similar[d, e] = d != e and gram[d, e] ** 2 > _LEAST_COSINE**2 * gram[d, d] * gram[e, e]
+            similar[d, e] = d != e and gram[d, e] ** 2 > LEAST_COSINE**2 * gram[d, d] * gram[e, e]
     return similar
 
 

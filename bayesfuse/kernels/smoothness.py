@@ -14,8 +14,8 @@ from bayesfuse.kernels import autoregression, banded
 from bayesfuse.kernels.factor_draws import (
     PASSES,
     Likelihood,
+    column_evidence,
     column_linear,
-    column_root,
     draw_columns,
 )
 from bayesfuse.kernels.variates import slice_step
@@ -85,10 +85,7 @@ def marginal(
     The course's `column_root` comes with it.
     """
     size = len(linear)
-    root = column_root(likelihood, d, precision * prior_band(length, size))
-    solved = linear.copy()
-    banded.solve_lower(root, solved)
-    density = banded.inner(solved, solved) / 2 - np.log(root[:, -1]).sum()
+    density, root = column_evidence(likelihood, d, linear, precision * prior_band(length, size))
     density += (prior.shape + size / 2) * np.log(precision) - prior.rate * precision
     return density + _log_prior(np.log(length), size, prior), root
 

@@ -82,6 +82,10 @@ class Timing(ABC):
     def centred(self, column: np.ndarray, d: int) -> tuple[Self, np.ndarray, float]:
         """Move d's filters to the middle of the lags; also return how much earlier they now are."""
 
+    def slid(self, rng: Generator, d: int) -> tuple[Self, float] | None:
+        """Propose moving all of d's filters in time, with the log ratio of their priors."""
+        return None
+
     def update_shared(self, rng: Generator, frozen: Set[str]) -> Self:
         """Update the variables that belong to no one component."""
         return self

@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow lint bench
 
 demo: .venv/base.installed
-	$(BIN)/python models/cp.py reports/demo.html
+	$(BIN)/python models/shift_cp.py reports/demo.html
 
 test: .venv/test.installed
 	$(BIN)/pytest -n auto --maxprocesses 4
@@ -20,6 +20,7 @@ lint: .venv/test.installed
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/cp_against_nutpie.py
 	$(BIN)/python benchmarks/cp_against_tensorly.py
+	$(BIN)/python benchmarks/latency_against_peers.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "bayesfuse needs Python 3.12 or later. Name one, as in: make PYTHON=python3.12")'

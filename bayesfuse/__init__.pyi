@@ -20,4 +20,6 @@ from .sampling.find_map import find_map as find_map
 from .sampling.sample import sample as sample
 
 # Declared, not imported: a lazy import under its module's name makes the package unpicklable.
-def report(result: object, path: object, title: str | None = None) -> object: ...
+def report(
+    result: object, path: object, title: str | None = None, *, covariate: object = None
+) -> object: ...

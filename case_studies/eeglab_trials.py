@@ -1,6 +1,7 @@
-"""Which components do single EEG trials hold? By default, EEGLAB's visual attention task.
+"""Which components do single EEG trials hold, and when does each come in each trial?
 
-Data: Makeig et al. (1999), Swartz Center for Computational Neuroscience.
+Fits CP, shift-CP and convolutive CP, compares them by LOO, and writes a report and a table of
+trials for each. By default the data are EEGLAB's visual attention task: Makeig et al. (1999), Swartz Center for Computational Neuroscience.
 """
 
 import argparse
@@ -8,20 +9,23 @@ from pathlib import Path
 
 import mne
 import xarray as xr
-from scipy.stats import spearmanr
 
 import bayesfuse as bf
 
 READERS = {".set": mne.read_epochs_eeglab, ".fif": mne.read_epochs}
+MODELS = ("cp", "shift_cp", "conv_cp")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("epochs", nargs="?", type=Path, help="your own epochs, as .set or .fif")
     parser.add_argument("--window", type=float, nargs=2, default=(-0.2, 0.8), help="in seconds")
-    parser.add_argument("--max-components", type=int, default=10)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--max-components", type=int, default=6)
+    parser.add_argument("--max-delay", type=float, default=0.2, help="in seconds, either way")
+    parser.add_argument("--covariate", help="a metadata column; by default, reaction_time if any")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--output", default="reports/eeglab_trials.html")
+    parser.add_argument("--output", type=Path, default="reports/eeglab_trials", help="a folder")
     options = parser.parse_args()
     if options.epochs and options.epochs.suffix.lower() not in READERS:
         parser.error(f"{options.epochs} is neither an EEGLAB .set nor an MNE .fif file")
@@ -35,21 +39,36 @@ def main() -> None:
         epochs.apply_baseline((max(start, epochs.tmin), 0.0), verbose="error")
     data = bf.as_tensor(epochs).isel(time=(epochs.times >= start) & (epochs.times < stop))
 
-    idata = bf.sample(bf.models.cp(data, options.max_components), random_seed=options.seed)
-    table = bf.summary(idata)
-    print(table.to_string(float_format="{:.3g}".format))
-    if "reaction_time" in data.coords:
-        print("\nSpearman correlation of trial loadings with reaction time, where chains agree:")
-        for component in table.index[(table["status"] == "active") & table["chains_agree"]]:
-            loadings = idata["posterior"]["trial_factor"].sel(component=component)
-            print(f"  component {component}: {with_reaction_time(loadings):.2f}")
-    name = options.epochs.name if options.epochs else "the EEGLAB trials"
-    print("Report:", bf.report(idata, options.output, title=f"Bayesian CP of {name}"))
+    if options.covariate and options.covariate not in data["trial"].coords:
+        parser.error(f"--covariate must be one of {', '.join(map(str, data['trial'].coords))}")
+    covariate = options.covariate or ("reaction_time" if "reaction_time" in data.coords else None)
+
+    spans = {
+        "shift_cp": {"max_delay": options.max_delay},
+        "conv_cp": {"max_lag": options.max_delay},
+    }
+    models = {
+        name: getattr(bf.models, name)(data, options.max_components, **spans.get(name, {}))
+        for name in options.models
+    }
+    source, fits = options.epochs.name if options.epochs else "the EEGLAB trials", {}
+    for name, model in models.items():
+        fits[name] = idata = bf.sample(model, random_seed=options.seed)
+        print(f"\n{name}\n{bf.summary(idata).to_string(float_format='{:.3g}'.format)}")
+        against = covariate if name in spans else None
+        if against:
+            print_correlations(idata, against)
+        page = options.output / f"{name}.html"
+        print("Report:", bf.report(idata, page, title=f"{name} of {source}", covariate=against))
+        bf.trial_table(idata).to_csv(page.with_suffix(".csv"), index=False)
+    if len(fits) > 1:
+        print(f"\n{bf.compare(fits).to_string()}")
 
 
-def with_reaction_time(loadings: xr.DataArray) -> float:
-    mean = loadings.mean(("chain", "draw"))
-    return spearmanr(mean, mean["reaction_time"], nan_policy="omit").statistic
+def print_correlations(idata: xr.DataTree, covariate: str) -> None:
+    print(f"Spearman correlation of the mean delay with {covariate}:")
+    for component, trials in bf.trial_table(idata).groupby("component"):
+        print(f"  component {component}: {trials['delay'].corr(trials[covariate], 'spearman'):.2f}")
 
 
 if __name__ == "__main__":

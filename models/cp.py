@@ -15,7 +15,7 @@ import xarray as xr
 import bayesfuse as bf
 
 
-def main(path: str = "reports/demo.html") -> None:
+def main(path: str = "reports/cp.html") -> None:
     data, truth = bf.simulate.eeg(random_seed=0)
     idata = bf.sample(bf.models.cp(data, max_components=6), random_seed=0)
     print(bf.summary(idata).to_string(float_format="{:.3g}".format))

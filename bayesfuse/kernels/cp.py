@@ -156,7 +156,10 @@ def _shear_pairs(
                 weighted = state.noise.weigh(_complete(rng, problem, state, greedy))
             core = products.pair_core(weighted, *pair) * state.amplitudes[:, None, None]
             precision, core = state.noise.precision, np.ascontiguousarray(core)
-        first, second = (ard.shear_side(priors[k], products.factors[k], products.grams[k], state.lengths) for k in pair)
+        first, second = (
+            ard.shear_side(priors[k], products.factors[k], products.grams[k], state.lengths)
+            for k in pair
+        )
         plane = shear.Plane(first, second, rest, core, precision, problem.relevance_prior.laplace)
         products.shear(rng, pair, plane, state.amplitudes, greedy)
         for position, side in zip(pair, (first, second), strict=True):

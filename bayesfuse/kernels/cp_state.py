@@ -23,9 +23,10 @@ WHITE_LENGTH = 0.3
 class Problem(NamedTuple):
     """What a sweep never changes.
 
-    `data` is divided by `scale`, is zero where missing, and has its axes in the order that the
-    noise needs; `user_order` transposes it back. `timing`, which has no components, says how the
-    time course varies from slice to slice, if it does. Variables named in `frozen` are not updated.
+    `data` has the `dither` added, if there is one. It is divided by `scale`, is zero where missing,
+    and has its axes in the order that the noise needs; `user_order` transposes it back. `timing`,
+    which has no components, says how the time course varies from slice to slice, if it does.
+    Variables named in `frozen` are not updated.
     """
 
     data: np.ndarray
@@ -37,6 +38,7 @@ class Problem(NamedTuple):
     noise_prior: NoisePrior
     unit_noise: Noise
     max_components: int
+    dither: np.ndarray | None = None
     timing: Timing | None = None
     frozen: frozenset[str] = frozenset()
 
@@ -113,9 +115,13 @@ class State(NamedTuple):
         )
 
 
-def arrange(values: np.ndarray, user_order: tuple[int, ...], scale: float) -> np.ndarray:
+def arrange(
+    values: np.ndarray, user_order: tuple[int, ...], scale: float, dither: np.ndarray | None
+) -> np.ndarray:
     """Return the user's array as `Problem.data`."""
     data = np.divide(values.transpose(np.argsort(user_order)), scale, order="C")
+    if dither is not None:
+        data += dither / scale
     return np.nan_to_num(data, copy=False)
 
 

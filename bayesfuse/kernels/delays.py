@@ -100,7 +100,10 @@ class Delays(Timing):
         return replace(self, delays=delays), column, earlier
 
     def slid(self, rng: Generator, d: int) -> tuple[Self, float] | None:
-        delays, given = self.delays.copy(), (self.common, self.scales[d], self.sharings[d], self.prior)
+        delays, given = (
+            self.delays.copy(),
+            (self.common, self.scales[d], self.sharings[d], self.prior),
+        )
         delays[d] += rng.normal(0.0, 2 * self._own_sd(d) / math.sqrt(self.slice_count))
         if np.abs(delays[d]).max() > self.prior.bound:
             return None

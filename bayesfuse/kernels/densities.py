@@ -57,4 +57,6 @@ def marginalise(noise: Noise, blocks: missing.Blocks, terms: np.ndarray) -> None
     """
     peaks = missing.log_peaks(noise, blocks)
     leading = [len(axis.present) for axis in noise.axes if not axis.correlated]
-    terms -= peaks.reshape(*leading, *(1,) * (terms.ndim - len(leading))) * (len(peaks) / terms.size)
+    terms -= peaks.reshape(*leading, *(1,) * (terms.ndim - len(leading))) * (
+        len(peaks) / terms.size
+    )

@@ -12,7 +12,7 @@ from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.timing import Timing
 
-_SHEARS_A_SWEEP = 2
+_SHEARS_A_SWEEP = 3
 
 
 def slide(
@@ -55,10 +55,15 @@ def shear_line(state: State, products: LaggedProducts, d: int, e: int) -> ShearL
     overlap, square = np.vdot(own, borrowed), np.vdot(borrowed, borrowed)
     if not overlap**2 > shear.LEAST_COSINE**2 * square * np.vdot(own, own):
         return None
-    change, response = own - overlap / square * borrowed, products.response_likelihood(e, amplitudes)
+    change, response = (
+        own - overlap / square * borrowed,
+        products.response_likelihood(e, amplitudes),
+    )
     weighted = np.zeros(change.shape)
     lags.add_product(response.diagonals, products.weigh_slices(change), 1.0, weighted)
-    linear = np.vdot(response.linear, change) - amplitudes[e] * np.vdot(weighted, products.responses[e])
+    linear = np.vdot(response.linear, change) - amplitudes[e] * np.vdot(
+        weighted, products.responses[e]
+    )
     return ShearLine(float(overlap / square), float(linear), float(np.vdot(weighted, change)))
 
 
@@ -73,7 +78,7 @@ def shear_pairs(rng: Generator, problem: Problem, state: State, products: Lagged
     if len(pair) != 2 or count < 2 or any(prior.name in problem.frozen for prior in priors):
         return
     sizes = state.amplitudes * np.linalg.norm(state.factors[timing.slice_axis], axis=0) + 1e-100
-    chances = np.outer(sizes, sizes) * (1 - np.eye(count))
+    chances = np.sqrt(np.outer(sizes, sizes)) * (1 - np.eye(count))
     for choice in rng.choice(count**2, _SHEARS_A_SWEEP, p=chances.ravel() / chances.sum()):
         d, e = divmod(int(choice), count)
         if not (line := shear_line(state, products, d, e)):

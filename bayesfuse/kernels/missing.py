@@ -165,7 +165,9 @@ def _precisions(noise: Noise) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each slab's precision, and the bands along its channels and its samples."""
     bands = {type(axis): axis.band for axis in noise.axes}
     levels = khatri_rao([axis.band for axis in noise.axes if not axis.correlated], 1)
-    channels, samples = (bands.get(kind, np.ones((1, 1))) for kind in (CovarianceAxis, AutoregressiveAxis))
+    channels, samples = (
+        bands.get(kind, np.ones((1, 1))) for kind in (CovarianceAxis, AutoregressiveAxis)
+    )
     return noise.precision * levels[:, 0], channels, samples
 
 

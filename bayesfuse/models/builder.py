@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from bayesfuse.kernels import cp_draws, cp_state, search
 from bayesfuse.kernels.cp import cost, sweep
+from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models import likelihood, noise_structure, priors
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
@@ -64,7 +65,8 @@ def build(
     with pm.Model(coords=coords, model=None) as model:
         likelihood.observe(data, signal(problem, data), problem)
     nonnegative = [factor.dim for factor in problem.factor_priors if factor.nonnegative]
-    shared = {"prior": options.prior, "nonnegative": nonnegative, "noise": kinds}
+    shared: dict[str, Any] = {"prior": options.prior, "nonnegative": nonnegative, "noise": kinds}
+    shared["dithered"] = problem.dither is not None
     attach_blueprint(model, decomposition, problem, data, shared | dict(settings))
     return model
 
@@ -97,8 +99,9 @@ def _problem(
     gaps, noise_prior = noise_structure.gaps_and_prior(data, unit_noise, hyperpriors, impute)
     scale = hyperpriors.scale or _root_mean_square(data.values)
     user_order = tuple(dims.index(str(dim)) for dim in data.dims)
+    dither = dither_for(data.transpose(*dims).values, unit_noise)
     return cp_state.Problem(
-        cp_state.arrange(data.values, user_order, scale),
+        cp_state.arrange(data.values, user_order, scale, dither),
         scale,
         user_order,
         gaps,
@@ -107,6 +110,7 @@ def _problem(
         noise_prior,
         unit_noise,
         int(max_components),
+        dither,
     )
 
 

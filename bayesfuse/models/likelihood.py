@@ -31,6 +31,8 @@ def observe(x: xr.DataArray, signal: TensorVariable, problem: Problem) -> None:
     # The data depend on the named variable, so that `pm.do` on it has an effect.
     sd = pm.Deterministic("noise_sd", scale * gain / pt.sqrt(precision)) / gain
 
+    if problem.dither is not None:
+        signal = signal - problem.dither.transpose(user_order)
     values = x.values
     for position, k in enumerate(user_order):
         if not noise.axes[k].present.all():

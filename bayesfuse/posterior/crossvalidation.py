@@ -128,7 +128,10 @@ def compare(
     # Stacking exponentiates the scores, and those of whole trials would overflow.
     best = np.max([result.elpd_i for result in results.values()], axis=0)
     centred = {name: replace(r, elpd_i=r.elpd_i - best) for name, r in results.items()}
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+    ):
         table = az.compare(centred, **options)
     return table.assign(pareto_k={name: float(r.pareto_k.max()) for name, r in results.items()})
 

@@ -25,7 +25,8 @@ def degeneracy(idata: xr.DataTree) -> pd.DataFrame:
     For components d and e, the measure is the product over dims of the cosine between their
     profiles. Below -0.85 the pair is degenerate: their strengths are inflated and only their sum
     means anything. It happens when the data are not trilinear, as when a response comes earlier
-    or later from trial to trial. Try non-negativity along a dim, or a lower cap.
+    or later from trial to trial. Try `bayesfuse.models.shift_cp`, non-negativity along a dim, or
+    a lower cap.
 
     Parameters
     ----------
@@ -72,9 +73,12 @@ def core_consistency(idata: xr.DataTree) -> float:
     -------
     float
         The median over chains, each at its mean profiles. NaN where the measure is undefined:
-        for a matrix, without components, or with more components than a dim has entries.
+        for a matrix, without components, with more components than a dim has entries, or with
+        delays or filters.
     """
     fit = Fit(idata)
+    if fit.decomposition.timing:
+        return math.nan
     structure = fit.noise_structure()
     dims = tuple(axis.dim for axis in structure.axes)
     values = []
@@ -136,6 +140,11 @@ def kruskal_condition(idata: xr.DataTree) -> KruskalCondition:
         Where a k-rank would need too many subsets to settle, it is a lower bound.
     """
     fit = Fit(idata)
+    if fit.decomposition.timing:
+        raise ValueError(
+            f"Kruskal's condition is about plain CP, and this is {fit.decomposition.title}. "
+            "Use bf.chain_agreement to see whether its components are well determined."
+        )
     active = fit.active_components()
     k_ranks = {}
     for dim in fit.dims:

@@ -58,20 +58,28 @@ def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
         if timing:
             found["delay"] = draws["delay"][..., 0]
             latencies = latencies + found["delay"]
-    return found | {"peak_latency": latencies, "peak_amplitude": polarity * at_site[:, None] * heights}
+    return found | {
+        "peak_latency": latencies,
+        "peak_amplitude": polarity * at_site[:, None] * heights,
+    }
 
 
 def _polarity(waves: np.ndarray) -> float:
     return 1.0 if np.sum(waves.max(axis=-1) ** 2) >= np.sum(waves.min(axis=-1) ** 2) else -1.0
 
 
-def delay_draws(fit: Fit, component: int) -> np.ndarray:
-    """Return one component's delays as (draw, slice)."""
+def require_delays(fit: Fit) -> None:
+    """Refuse a fit whose responses come at one time in every slice."""
     if not fit.decomposition.timing:
         raise ValueError(
             f"A fit of {fit.decomposition.title} has no delays. Build the model with "
             "bf.models.shift_cp or bf.models.conv_cp."
         )
+
+
+def delay_draws(fit: Fit, component: int) -> np.ndarray:
+    """Return one component's delays as (draw, slice)."""
+    require_delays(fit)
     if "delay" not in fit.posterior:
         return single_trials(fit, component)["delay"]
     values = fit.posterior["delay"].sel(component=component).values

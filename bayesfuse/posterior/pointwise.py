@@ -42,7 +42,7 @@ class Pointwise:
     def __init__(self, fit: Fit) -> None:
         self._fit, self._noise, self.dim = fit, fit.noise_structure(), cluster_dim(fit)
         self._dims = [axis.dim for axis in self._noise.axes]
-        self._data = np.ascontiguousarray(fit.data.transpose(*self._dims).values)
+        self._data = fit.modelled_data(self._noise)
         most = int(np.clip(_VISITED_CELLS // self._data.size, _FEWEST_DRAWS, _MOST_DRAWS))
         self._draws = fit.draws(most)
         self.draw_count = len(self._draws["noise_sd"])
@@ -113,7 +113,9 @@ class Pointwise:
             changes = np.empty((self.draw_count, *first.shape), np.float32)
             tasks = (joblib.delayed(self.of_draw)(k) for k in range(self.draw_count))
             results = joblib.Parallel(threads, prefer="threads", return_as="generator")(tasks)
-            for k, result in enumerate(counted(results, len(changes), "Scoring draws", progressbar)):
+            for k, result in enumerate(
+                counted(results, len(changes), "Scoring draws", progressbar)
+            ):
                 changes[k] = result - first
         return first, changes
 

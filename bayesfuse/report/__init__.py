@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["plot"])
 
 
-def report(result: xr.DataTree, path: str | PathLike[str], title: str | None = None) -> Path:
+def report(
+    result: xr.DataTree,
+    path: str | PathLike[str],
+    title: str | None = None,
+    *,
+    covariate: object = None,
+) -> Path:
     """Write one self-contained HTML page about a fit.
 
     Parameters
@@ -26,6 +32,8 @@ def report(result: xr.DataTree, path: str | PathLike[str], title: str | None = N
         The file to write. An earlier file stays whole until the new one is complete.
     title : str, optional
         The page's heading.
+    covariate : str or array-like, optional
+        What to draw delays against, as in `bayesfuse.plot.latencies`.
 
     Returns
     -------
@@ -34,4 +42,4 @@ def report(result: xr.DataTree, path: str | PathLike[str], title: str | None = N
     """
     from bayesfuse.report.page import write_page
 
-    return write_page(result, Path(path), title)
+    return write_page(result, Path(path), title, covariate)

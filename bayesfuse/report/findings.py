@@ -1,20 +1,24 @@
 """What a fit says, in sentences."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfuse.posterior.components import model_order
+from bayesfuse.posterior.components import INTERVAL, model_order
+from bayesfuse.posterior.latency import delay_draws, slice_dim
 from bayesfuse.posterior.signal import reconstruct
-from bayesfuse.report.labels import entry_name, unit_of
+from bayesfuse.report.labels import entry_name, number, unit_of
+from bayesfuse.report.latency import correlation_in_words, time_unit
 from bayesfuse.sampling.convergence import in_words, other_concerns
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 _FEWEST_CYCLES = 4
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number or 'no'} {noun}{'s' * (number != 1)}"
+def _count(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count != 1)}"
 
 
 def _percent(share: float) -> str:
@@ -55,6 +59,43 @@ def _rhythm(course: np.ndarray, time: xr.DataArray) -> float | None:
     return float(np.fft.rfftfreq(len(course), np.diff(time.values).mean())[peak])
 
 
+def _dominant_trials(loadings: np.ndarray) -> list[int]:
+    """Return the trials that hold over half of a component, if they are so few as an artefact's."""
+    order = np.argsort(-(loadings**2))
+    count = 1 + int(np.searchsorted(np.cumsum(loadings[order] ** 2), np.sum(loadings**2) / 2))
+    return (
+        order[:count].tolist() if len(loadings) > 4 and count <= max(1, len(loadings) // 25) else []
+    )
+
+
+def timed_components(fit: Fit, agreement: pd.DataFrame) -> list[int]:
+    """Return the components whose delays are worth showing: common to chains and to trials."""
+    if not fit.decomposition.timing:
+        return []
+    loadings = fit.factor(slice_dim(fit)).mean(SAMPLE_DIMS)
+    return [
+        component
+        for component in fit.active_components()
+        if len(agreement["found_by"][component]) * 2 > fit.posterior.sizes["chain"]
+        and not _dominant_trials(loadings.sel(component=component).values)
+    ]
+
+
+def latency_sentence(fit: Fit, component: int, covariate: Any) -> str:
+    """Return how much a component's delay varies, and how that goes with a covariate."""
+    unit, spreads = time_unit(fit), delay_draws(fit, component).std(axis=1)
+    lower, upper = unit.scale * np.quantile(spreads, INTERVAL)
+    sentence = (
+        f"The delay of component {component} has a standard deviation of "
+        f"{unit.format(spreads.mean())} (90% interval {number(lower)} to {number(upper)})"
+    )
+    if covariate is not None:
+        name = covariate.replace("_", " ") if isinstance(covariate, str) else "the covariate"
+        sentence += f", and a rank correlation with {name} of "
+        sentence += correlation_in_words(fit, component, covariate)
+    return f"{sentence}."
+
+
 def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
     """Return where and when a component is largest, as the predicate of a sentence."""
     if component in agreement.index:
@@ -63,7 +104,7 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
     places: list[str] = []
     for dim in fit.dims:
         coordinate = fit.data[dim]
-        mean = fit.factor(dim).sel(component=component).mean(SAMPLE_DIMS).values
+        mean = fit.profile(dim).sel(component=component).mean(SAMPLE_DIMS).values
         peak = np.abs(mean).argmax()
         if len(mean) == 1:
             continue
@@ -74,15 +115,18 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
         elif dim != "trial":
             name = entry_name(coordinate, peak)
             places.append(name if dim in name or dim == "channel" else f"{dim} {name}")
-        elif len(mean) > 4 and mean[peak] ** 2 > 0.5 * np.sum(mean**2):
-            clauses.append(f"comes mostly from {entry_name(coordinate, peak)}")
+        elif few := _dominant_trials(mean):
+            names = [entry_name(coordinate, k) for k in few]
+            clauses.append(f"comes mostly from {', '.join(names)}")
     if places:
         clauses.insert(int("time" in fit.dims), f"is largest at {', '.join(places)}")
     *others, last = clauses or ["spans the data"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]:
+def finding(
+    fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame, timings: list[str]
+) -> list[str]:
     """Return the opening sentences: how many components, how much they explain, how sure."""
     sentences, active = (
         [_order_sentence(fit, bool(agreement["same"].all()))],
@@ -98,6 +142,7 @@ def finding(fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame) -> list[str]
         )
         strongest = describe(fit, active[0], agreement)
         sentences.append(f"The strongest, component {active[0]}, {strongest}.")
+        sentences += timings[:1]
     else:
         sentences.append(f"The noise has a standard deviation of {noise}.")
     if minor := int((table["status"] == "minor").sum()):

@@ -16,9 +16,11 @@ from matplotlib.figure import Figure
 
 from bayesfuse.posterior import diagnostics
 from bayesfuse.posterior.components import INTERVAL, summary
+from bayesfuse.posterior.latency import covariate_values, require_delays
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.report import findings, plot
 from bayesfuse.report.labels import number, unit_of
+from bayesfuse.report.latency import usual_covariate
 from bayesfuse.sampling.convergence import chain_agreement
 from bayesfuse.sampling.fit import Fit
 
@@ -47,18 +49,33 @@ def _residual_rows(fit: Fit, check: xr.Dataset) -> list[dict[str, Any]]:
     return rows
 
 
-def _contents(fit: Fit) -> dict[str, Any]:
+def _timing(fit: Fit, component: int, covariate: Any) -> dict[str, Any]:
+    has_filters = "trial_filter" in fit.posterior
+    return {
+        "sentence": findings.latency_sentence(fit, component, covariate),
+        "figure": _embed(plot.latencies(fit.idata, component, covariate)),
+        "filters": _embed(plot.filters(fit.idata, component)) if has_filters else None,
+    }
+
+
+def _contents(fit: Fit, covariate: Any) -> dict[str, Any]:
     idata = fit.idata
     table, agreement = summary(idata), chain_agreement(idata)
     degeneracy, check = diagnostics.degeneracy(idata), residual_check(idata)
     shown = table.loc[agreement.index]
     is_epoched = {"time", "trial"} <= set(fit.dims) and fit.data.sizes["time"] > 1
     noise_draws = fit.posterior["noise_sd"].values
+    timings = {
+        component: _timing(fit.select(chain=agreement["found_by"][component]), component, covariate)
+        for component in findings.timed_components(fit, agreement)
+    }
     return {
         "fit": fit,
         "unit": unit_of(fit.data),
         "missing": float(fit.data.isnull().mean()),
-        "finding": findings.finding(fit, table, agreement),
+        "finding": findings.finding(
+            fit, table, agreement, [t["sentence"] for t in timings.values()]
+        ),
         "cautions": findings.cautions(fit, agreement, degeneracy, check),
         "table": table[table["status"] != "surplus"],
         "surplus": int((table["status"] == "surplus").sum()),
@@ -68,6 +85,7 @@ def _contents(fit: Fit) -> dict[str, Any]:
                 "description": findings.describe(fit, component, agreement),
                 "verdict": agreement["verdict"].get(component, ""),
                 "figure": _embed(plot.components(idata, component)),
+                "timing": timings.get(component),
             }
             for component, row in zip(shown.index, shown.itertuples(), strict=True)
         ],
@@ -81,16 +99,21 @@ def _contents(fit: Fit) -> dict[str, Any]:
         "noise_ess": float(az.ess(noise_draws, chain_axis=0, draw_axis=1)),
         "degeneracy": degeneracy,
         "core_consistency": diagnostics.core_consistency(idata),
-        "kruskal": diagnostics.kruskal_condition(idata),
+        "kruskal": None if fit.decomposition.timing else diagnostics.kruskal_condition(idata),
         "residuals": _residual_rows(fit, check),
     }
 
 
-def write_page(idata: xr.DataTree, path: Path, title: str | None) -> Path:
+def write_page(idata: xr.DataTree, path: Path, title: str | None, covariate: Any) -> Path:
     """Render a fit's report to `path`."""
     fit = Fit(idata)
     if path.is_dir():
         raise IsADirectoryError(f"`path` is the folder {path}. Name a file, such as report.html.")
+    if covariate is not None:
+        require_delays(fit)
+        covariate_values(fit, covariate)
+    elif fit.decomposition.timing:
+        covariate = usual_covariate(fit)
     path.parent.mkdir(parents=True, exist_ok=True)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayesfuse.report"),
@@ -102,7 +125,7 @@ def write_page(idata: xr.DataTree, path: Path, title: str | None) -> Path:
     environment.filters["number"] = number
     environment.filters["fixed"] = lambda v, spec: format(v, spec) if math.isfinite(v) else "n/a"
     with plt.ioff():
-        contents = _contents(fit)
+        contents = _contents(fit, covariate)
     page = environment.get_template("fit.html").render(
         title=title or fit.decomposition.title, **contents
     )

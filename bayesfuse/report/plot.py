@@ -1,8 +1,6 @@
 """Figures of a fit. Each function returns a matplotlib figure; intervals are the central 90%."""
 
 from collections.abc import Sequence
-from contextlib import ContextDecorator
-from typing import Any, cast
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -16,35 +14,34 @@ from bayesfuse.posterior.components import INTERVAL, model_order
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.posterior.signal import reconstruct
 from bayesfuse.report.labels import literal, unit_of
-from bayesfuse.report.profiles import COLOURS, draw_profile, place_along, scaled_profiles
+from bayesfuse.report.latency import filters, latencies
+from bayesfuse.report.profiles import draw_profile, place_along, scaled_profiles
 from bayesfuse.report.scalp import draw_scalp, mapped_channels
+from bayesfuse.report.style import COLOURS, WIDTH, styled
 from bayesfuse.sampling.convergence import chain_agreement, in_words
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
-__all__ = ["average", "components", "order", "residuals", "sparsity", "traces"]
+__all__ = [
+    "average",
+    "components",
+    "filters",
+    "latencies",
+    "order",
+    "residuals",
+    "sparsity",
+    "traces",
+]
 
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.prop_cycle": plt.cycler(color=COLOURS),
-    "legend.frameon": False,
-    "figure.constrained_layout.use": True,
-}
-_styled = cast(ContextDecorator, plt.rc_context(_STYLE))
-_WIDTH = 9.0
 _MOST_TRACES = 7
 
 
 def _message(text: str) -> Figure:
-    figure = plt.figure(figsize=(_WIDTH, 0.8))
+    figure = plt.figure(figsize=(WIDTH, 0.8))
     figure.text(0.5, 0.5, text, ha="center", va="center")
     return figure
 
 
-@_styled
+@styled
 def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
     """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
 
@@ -74,7 +71,7 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     figure, rows = plt.subplots(
         len(chosen),
         len(dims),
-        figsize=(_WIDTH, 2 * len(chosen)),
+        figsize=(WIDTH, 2 * len(chosen)),
         width_ratios=widths,
         squeeze=False,
     )
@@ -110,7 +107,7 @@ def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False
         ax.legend(handletextpad=0)
 
 
-@_styled
+@styled
 def order(idata: xr.DataTree) -> Figure:
     """Draw the order's posterior, chain by chain, and the two tests that a component must pass.
 
@@ -124,7 +121,7 @@ def order(idata: xr.DataTree) -> Figure:
     matplotlib.figure.Figure
     """
     fit = Fit(idata)
-    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(_WIDTH, 2.6))
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(WIDTH, 2.6))
     chains, height = fit.posterior["chain"].values, 0.0
     for chain in chains:
         part = model_order(fit.select(chain=[chain]).idata) / len(chains)
@@ -146,7 +143,7 @@ def order(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def sparsity(idata: xr.DataTree) -> Figure:
     """Draw each component's share of negligible coefficients, and a Laplace prior's rates.
 
@@ -161,7 +158,7 @@ def sparsity(idata: xr.DataTree) -> Figure:
     """
     fit = Fit(idata)
     has_rate = "rate" in fit.posterior
-    figure, (axes,) = plt.subplots(1, 1 + has_rate, figsize=(_WIDTH, 2.2), squeeze=False)
+    figure, (axes,) = plt.subplots(1, 1 + has_rate, figsize=(WIDTH, 2.2), squeeze=False)
     _by_component(axes[0], fit, fit.posterior["sparsity"], legend=True)
     axes[0].set(ylabel="negligible coefficients", ylim=(-0.03, 1.03))
     axes[0].yaxis.set_major_formatter(PercentFormatter(1))
@@ -171,7 +168,7 @@ def sparsity(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def traces(idata: xr.DataTree) -> Figure:
     """Draw ArviZ's traces of the noise level and of the leading active components' strengths.
 
@@ -198,13 +195,13 @@ def traces(idata: xr.DataTree) -> Figure:
         xr.DataTree.from_dict({"posterior": xr.Dataset(scaled)}),
         backend="matplotlib",
         col_wrap=columns,
-        figure_kwargs={"figsize": (_WIDTH, 1.9 * -(-len(scaled) // columns))},
+        figure_kwargs={"figsize": (WIDTH, 1.9 * -(-len(scaled) // columns))},
         visuals={"trace": {"linewidth": 0.4, "alpha": 0.8}, "divergence": False},
     )
     return collection.viz["figure"].item()
 
 
-@_styled
+@styled
 def average(idata: xr.DataTree) -> Figure:
     """Draw each channel's trial average: of the data, of the fitted signal and of what is left.
 
@@ -221,7 +218,7 @@ def average(idata: xr.DataTree) -> Figure:
     if not {"time", "trial"} <= set(data.dims):
         raise ValueError(f"An average needs the dims time and trial, but these are {data.dims}.")
     unit, signal = unit_of(data), reconstruct(idata).where(data.notnull())
-    figure, axes = plt.subplots(1, 3, figsize=(_WIDTH, 2.4), sharey=True)
+    figure, axes = plt.subplots(1, 3, figsize=(WIDTH, 2.4), sharey=True)
     parts = {"Data": data, "Fitted signal": signal, "Residual": data - signal}
     for ax, (title, part) in zip(axes, parts.items(), strict=True):
         curves = part.mean("trial").transpose("time", ...).values.reshape(data.sizes["time"], -1)
@@ -233,7 +230,7 @@ def average(idata: xr.DataTree) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
     """Draw the residuals' statistics over the range that the fitted noise would give.
 
@@ -254,7 +251,7 @@ def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
     count = 1 + ("autocorrelation" in check) + len(dims)
     columns = 3 if count > 4 else count
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(_WIDTH, 2.3 * rows))
+    figure = plt.figure(figsize=(WIDTH, 2.3 * rows))
     axes = iter([figure.add_subplot(rows, columns, k + 1) for k in range(count)])
 
     def compare(ax: Axes, places: np.ndarray, statistic: xr.DataArray, label: str) -> None:

@@ -11,10 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.report.labels import entry_name, is_numeric, literal, unit_of
+from bayesfuse.report.style import COLOURS
 from bayesfuse.sampling.fit import Fit
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
 _UNORDERED_DIMS = ("channel", "trial", "subject")
 _SHORTEST_CURVE = 10
@@ -36,18 +34,20 @@ def scaled_profiles(fit: Fit, component: int) -> dict[str, Profile]:
     The time course carries the size: it is the response at the peak channel, in a trial whose
     loading is 1. Without a `time` dim the profiles keep their unit norm.
     """
-    draws = {dim: fit.factor(dim).sel(component=component).values for dim in fit.dims}
+    draws = {dim: fit.profile(dim).sel(component=component).values for dim in fit.dims}
     labels = dict.fromkeys(fit.dims, "loading")
     if "time" in fit.dims:
         unit = unit_of(fit.data)
         size = unit.scale * fit.posterior["strength"].sel(component=component).values[..., None]
         labels["time"] = unit.name or "amplitude"
+        signed = fit.profile("time").name == "time_factor"
+        labels["time"] = labels["time"] if signed else f"RMS {labels['time']}"
         for dim in set(fit.dims) - {"time"}:
             scale = 1 / math.sqrt(fit.data.sizes[dim])
             if dim == "channel":
                 mean = draws[dim].mean(axis=(0, 1))
                 peak = np.abs(mean).argmax()
-                scale = mean[peak]
+                scale = mean[peak] if signed else abs(mean[peak])
                 labels["time"] += f" at {entry_name(fit.data[dim], peak)}"
             draws[dim], size = draws[dim] / scale, size * scale
         draws["time"] = draws["time"] * size

@@ -26,17 +26,12 @@ def in_words(items: list[int], noun: str) -> str:
     return f"{noun}s {', '.join(map(str, items[:-1]))} and {items[-1]}"
 
 
-def _judged(fit: Fit, dim: str, component: int) -> list[np.ndarray]:
-    """Return the (chain, draw, entry) draws that describe a component along one dim."""
-    names = fit.decomposition.in_time if dim == "time" else (f"{dim}_factor",)
-    return [fit.posterior[name].sel(component=component).values for name in names]
-
-
 def component_entries(fit: Fit, component: int) -> np.ndarray:
     """Return a component's strength and factor entries as (entry, chain, draw)."""
     parts = [fit.posterior["strength"].sel(component=component).values[..., None]]
     for dim in fit.dims:
-        for profile in _judged(fit, dim, component):
+        for name in fit.decomposition.in_time if dim == "time" else (f"{dim}_factor",):
+            profile = fit.posterior[name].sel(component=component).values
             parts.append(profile[..., :: -(-profile.shape[-1] // _CHECKED_ENTRIES)])
     entries = np.concatenate(parts, axis=-1).transpose(2, 0, 1)
     # Entries that do not vary, as along a dim of size one, have no diagnostics.
@@ -56,7 +51,7 @@ def _congruence(fit: Fit, component: int) -> np.ndarray:
     """Return the product over dims of the cosines between each two chains' mean profiles."""
     congruence = np.ones((fit.posterior.sizes["chain"],) * 2)
     for dim in fit.dims:
-        means = _judged(fit, dim, component)[0].mean(axis=1)
+        means = fit.profile(dim).sel(component=component).values.mean(axis=1)
         means = means / (np.linalg.norm(means, axis=1, keepdims=True) + 1e-300)
         congruence *= means @ means.T
     return congruence

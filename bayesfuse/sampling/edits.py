@@ -43,7 +43,7 @@ def current_blueprint(model: pm.Model) -> Blueprint:
             if not np.array_equal(observed, data.values[cells]):
                 data = data.copy()
                 data.values[cells] = observed
-                arranged = arrange(data.values, problem.user_order, problem.scale)
+                arranged = arrange(data.values, problem.user_order, problem.scale, problem.dither)
                 problem = problem._replace(data=arranged)
     edited = edited_variables(model, blueprint.terms)
     problem = blueprint.decomposition.kernel.freeze(problem, edited)

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.activity import is_active
+from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis
 from bayesfuse.kernels.timing import Timing
@@ -108,6 +109,10 @@ class Fit:
         """Return one dim's unit-norm profiles: (chain, draw, dim, component)."""
         return self.posterior[f"{dim}_factor"]
 
+    def profile(self, dim: str) -> xr.DataArray:
+        """Return `factor`, or what stands in for it where the data do not determine it."""
+        return self.posterior[self.decomposition.in_time[0]] if dim == "time" else self.factor(dim)
+
     def active(self, min_share: float | None = None) -> xr.DataArray:
         """Return whether each component counts towards the order in each draw."""
         share = self.settings["min_share"] if min_share is None else min_share
@@ -137,6 +142,12 @@ class Fit:
     ) -> np.ndarray:
         """Return the signal's mean over some `draws`, with `dims` or the data's."""
         return cp_draws.predict(draws, dims or self.dims, self.timing(dims))
+
+    def modelled_data(self, structure: Noise) -> np.ndarray:
+        """Return the data as the model saw them: in the noise's axis order, with any dither."""
+        data = np.ascontiguousarray(self.data.transpose(*(axis.dim for axis in structure.axes)))
+        dither = dither_for(data, structure) if self.settings.get("dithered") else None
+        return data if dither is None else data + dither
 
     def noise_structure(self) -> Noise:
         """Return white noise of the fit's structure; `with_values` gives it a draw's shape."""

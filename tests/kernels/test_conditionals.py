@@ -143,7 +143,10 @@ def test_shear(name):
         else:
             precision = state.noise.precision
             core = pair.products.pair_core(state.weighted, m, n) * state.amplitudes[:, None, None]
-        sides = [ard.shear_side(priors[k], state.factors[k], pair.products.grams[k], state.lengths) for k in (m, n)]
+        sides = [
+            ard.shear_side(priors[k], state.factors[k], pair.products.grams[k], state.lengths)
+            for k in (m, n)
+        ]
         laplace = pair.problem.relevance_prior.laplace
         plane = shear.Plane(*sides, rest, core.copy(), precision, laplace)
         if isinstance(state.noise, SourceNoise):

@@ -1,7 +1,8 @@
 """Which components do single EEG trials hold, and when does each come in each trial?
 
 Fits CP, shift-CP and convolutive CP, compares them by LOO, and writes a report and a table of
-trials for each. By default the data are EEGLAB's visual attention task: Makeig et al. (1999), Swartz Center for Computational Neuroscience.
+trials for each. By default the data are EEGLAB's visual attention task, from Makeig et al.
+(1999), Swartz Center for Computational Neuroscience.
 """
 
 import argparse

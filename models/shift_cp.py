@@ -1,7 +1,7 @@
 """Shift-CP: when did each response come in each trial, and does that follow the reaction time?
 
-    x[channel, time, trial] = sum_d strength[d] a[channel, d] b_d(time - delay[trial, d]) c[trial, d]
-                              + noise
+    x[channel, time, trial] = sum_d strength[d] a[channel, d] c[trial, d]
+                              b_d(time - delay[trial, d]) + noise
 
 Delays are continuous, and each component learns how widely its own are spread. Reaction times
 take no part in the fit.

@@ -5,9 +5,9 @@ import numpy as np
 import bayesfuse as bf
 
 
-def quick_fit(data, cap=5, draws=150, chains=2, seed=0, **options):
+def quick_fit(data, cap=5, draws=150, chains=2, seed=0, builder=bf.models.cp, **options):
     return bf.sample(
-        bf.models.cp(data, cap, **options),
+        builder(data, cap, **options),
         draws,
         tune=100,
         chains=chains,
@@ -18,8 +18,8 @@ def quick_fit(data, cap=5, draws=150, chains=2, seed=0, **options):
     )
 
 
-def default_fit(data, *cap, seed=0):
-    model = bf.models.cp(data, *cap)
+def default_fit(data, *cap, seed=0, builder=bf.models.cp, **options):
+    model = builder(data, *cap, **options)
     return bf.sample(model, random_seed=seed, progressbar=False, compute_convergence_checks=False)
 
 

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytest
 
 import bayesfuse as bf
+from bayesfuse.sampling.fit import Fit
 from bayesfuse.sampling.trace import UNCOMPILED
 
 # Light tails, and nothing taken from the data. A scale other than 1 exercises the units.
@@ -111,6 +113,12 @@ LAGGED_CASES = MAIN_LAGGED_CASES | {
 ALL_CASES = CASES | LAGGED_CASES
 
 
+def quick_or_slow(quick, without=()):
+    """Return every case as a parameter, with all but the `quick` ones marked as slow."""
+    names = [name for name in ALL_CASES if name not in without]
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 def draw_prior(model, variables, count, seed=0):
     """Draw from the PyMC model itself, so that no oracle shares code with the kernel."""
     draws = pm.draw(variables, count, random_seed=seed, mode=UNCOMPILED)
@@ -123,6 +131,22 @@ def signal_of(values, dims):
     subscripts = ",".join(f"...{letter}d" for letter in letters)
     factors = [np.asarray(values[f"{dim}_factor"]) for dim in dims]
     return np.einsum(f"...d,{subscripts}->...{letters}", np.asarray(values["strength"]), *factors)
+
+
+def signals_of(idata, values):
+    """Return the signal of each draw in `values`, of the model that `idata` is a fit of."""
+    fit = Fit(idata)
+    if not fit.timing():
+        return signal_of(values, fit.dims)
+    count = len(values["strength"])
+    return np.array(
+        [fit.predict({n: v[k : k + 1] for n, v in values.items()}) for k in range(count)]
+    )
+
+
+def flattened(idata):
+    posterior = idata["posterior"].dataset
+    return {name: v.values.reshape(-1, *v.shape[2:]) for name, v in posterior.data_vars.items()}
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import mne
+import pandas as pd
 import pytest
 
 import bayesfuse as bf
@@ -39,33 +40,59 @@ def run(monkeypatch, capsys):
 
 
 def test_demo(run, tmp_path):
-    assert "Order: 3 found, 3 true" in run("models/cp.py", tmp_path / "demo.html")
-    assert "hold 3 components" in (tmp_path / "demo.html").read_text("utf-8")
+    assert "Order: 3 found, 3 true" in run("models/shift_cp.py", tmp_path / "demo.html")
+    page = (tmp_path / "demo.html").read_text("utf-8")
+    assert "hold 3 components" in page
+    assert "rank correlation with reaction time" in page
 
 
-def test_case_studies_take_the_user_s_own_files(run, tmp_path):
-    data = bf.simulate.cp((6, 40, 8), 2, 10.0, random_seed=0).data
-    values = 1e-6 * data.transpose("trial", ...).values
-    epochs = mne.EpochsArray(values, mne.create_info(6, 50.0, "eeg"), verbose="error")
-    epochs.save(tmp_path / "own-epo.fif", verbose="error")
-    data.rename(channel="sample", time="emission", trial="excitation").to_netcdf(
-        tmp_path / "own.nc"
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "expected"), [("cp", "Order: 3 found, 3 true"), ("conv_cp", "conv-CP: order 1")]
+)
+def test_gallery(run, tmp_path, script, expected):
+    assert expected in run(f"models/{script}.py", tmp_path / "report.html")
+
+
+def test_amino_study_takes_the_user_s_own_file(run, tmp_path):
+    data = bf.simulate.cp(
+        (6, 40, 8), 2, 10.0, dims=("sample", "emission", "excitation"), random_seed=0
     )
-    for script, own in (("eeglab_trials", "own-epo.fif"), ("amino", "own.nc")):
-        output = tmp_path / f"{script}.html"
-        run(f"case_studies/{script}.py", tmp_path / own, "--max-components=3", "--output", output)
-        assert "hold 2 components" in output.read_text("utf-8")
+    data.data.to_netcdf(tmp_path / "own.nc")
+    output = tmp_path / "own.html"
+    run("case_studies/amino.py", tmp_path / "own.nc", "--max-components=3", "--output", output)
+    assert "hold 2 components" in output.read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_eeg_study_takes_the_user_s_own_file(run, tmp_path):
+    data, truth = bf.simulate.shift_cp((5, 50, 20), 1, 5.0, random_seed=0)
+    values, metadata = (
+        1e-6 * data.transpose("trial", ...).values,
+        truth["delay"].to_dataframe("lag"),
+    )
+    epochs = mne.EpochsArray(
+        values, mne.create_info(5, 50.0, "eeg"), metadata=metadata, verbose="error"
+    )
+    epochs.save(tmp_path / "own-epo.fif", verbose="error")
+    options = ["--max-components=2", "--covariate=lag", "--output", tmp_path]
+    printed = run("case_studies/eeglab_trials.py", tmp_path / "own-epo.fif", *options)
+    assert re.search(r"^shift_cp +0 ", printed, re.MULTILINE)
+    assert "hold 1 component " in (tmp_path / "shift_cp.html").read_text("utf-8")
+    trials = pd.read_csv(tmp_path / "shift_cp.csv")
+    assert trials["delay"].corr(trials["lag"]) > 0.99
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
-@pytest.mark.parametrize(
-    ("script", "expected"),
-    [("eeglab_trials", r"component 0, peaks at [34]\d\d ms"), ("amino", "hold 3 components")],
-)
-def test_case_studies_on_real_data(run, tmp_path, script, expected):
-    run(f"case_studies/{script}.py", "--output", tmp_path / "report.html")
-    assert re.search(expected, (tmp_path / "report.html").read_text("utf-8"))
+def test_case_studies_on_real_data(run, tmp_path):
+    run("case_studies/amino.py", "--output", tmp_path / "amino.html")
+    assert "hold 3 components" in (tmp_path / "amino.html").read_text("utf-8")
+    printed = run("case_studies/eeglab_trials.py", "--output", tmp_path)
+    assert float(re.search(r"component 0: (.*)", printed)[1]) >= 0.55
+    for name in ("cp", "shift_cp"):
+        page = (tmp_path / f"{name}.html").read_text("utf-8")
+        assert re.search(r"component 0, peaks at [34]\d\d ms", page)
 
 
 def test_import_is_light_and_the_package_can_go_to_workers():

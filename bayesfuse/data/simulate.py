@@ -263,7 +263,7 @@ def _evoked(times: np.ndarray) -> np.ndarray:
     """Return the parietal, occipital and frontal waves along the last axis."""
     positive = _bump(times, np.array([0.4, 0.1, 0.55]), np.array([0.07, 0.02, 0.06]))
     negative = _bump(times, np.array([0.0, 0.17, 0.26]), np.array([1.0, 0.025, 0.035]))
-    return [1.0, 0.7, 0.7] * positive - [0.0, 1.0, 1.0] * negative
+    return positive * [1.0, 0.7, 0.7] - negative * [0.0, 1.0, 1.0]
 
 
 def planted_erp(

@@ -131,9 +131,9 @@ def freeze(problem: Problem, names: Set[str]) -> Problem:
     for axis in problem.unit_noise.axes:
         if frozen.intersection(axis.names):
             frozen.update(axis.names)
-    if timing := problem.timing:
-        if frozen & {*timing.names, problem.factor_priors[timing.slice_axis].name}:
-            frozen.update(timing.names)
+    timing = problem.timing
+    if timing and frozen & {*timing.names, problem.factor_priors[timing.slice_axis].name}:
+        frozen.update(timing.names)
     for prior in problem.factor_priors:
         if prior.smooth and frozen & {prior.name, problem.relevance_prior.name}:
             frozen.add(prior.length_name)

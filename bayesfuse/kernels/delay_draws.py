@@ -52,7 +52,7 @@ def _loading_terms(one: Slice, loading: Loading, first: int) -> tuple[float, flo
 
 @njit(cache=True, inline="always")
 def _log_integral(pull: float, precision: float, nonnegative: bool) -> float:
-    """Return the log of the integral of ``exp(pull * x - precision * x**2 / 2)``, less a constant."""
+    """Return the log integral of ``exp(pull * x - precision * x**2 / 2)``, less a constant."""
     score = pull / math.sqrt(precision)
     if not nonnegative:
         return (score * score - math.log(precision)) / 2
@@ -94,7 +94,9 @@ def _jump(rng: Generator, delay: float, given: Conditional, room: np.ndarray) ->
         # Beyond this a weight is lost in the rounding of the total.
         total += math.exp(weights[n] - best) if weights[n] > best - 40 else 0.0
         weights[n] = total
-    step = min(np.searchsorted(weights, total * rng.random(), side="right"), len(weights) - 1)
+    height, step = total * rng.random(), 0
+    while step < len(weights) - 1 and weights[step] <= height:
+        step += 1
     return min(max(delay + lowest + step, -bound), bound)
 
 

@@ -31,8 +31,8 @@ class Blocks(NamedTuple):
 class Gaps(NamedTuple):
     """The missing cells inside slices that are present.
 
-    There are `blocks` only if the cells are imputed. `blank` lists the samples along an autoregressive axis
-    at which every cell is missing.
+    There are `blocks` only if the cells are imputed. `blank` lists the samples along an
+    autoregressive axis at which every cell is missing.
     """
 
     missing: np.ndarray

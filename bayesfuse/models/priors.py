@@ -128,7 +128,7 @@ def plain_factors(
     problem: Problem, positions: Sequence[int], norms: TensorVariable
 ) -> tuple[list[TensorVariable], TensorVariable]:
     """Add some of the factors, and `strength`, which is their norms times those of all else."""
-    profiles = []
+    profiles: list[TensorVariable] = []
     for prior in (problem.factor_priors[k] for k in positions):
         factor = weights(prior, problem.relevance_prior.laplace, prior.dim)
         profile, own = unit_profile(prior.dim, factor)

@@ -53,24 +53,22 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
             "Raise `draws` in bf.sample."
         )
     first, changes = pointwise.of_all_draws(progressbar)
-    held_out, fitted, variances = np.array(list(map(_plain, changes.swapaxes(0, 1)))).swapaxes(0, 1)
-    pareto_k = np.full(first.shape, -np.inf)
-    chosen = _influential(variances)
-    log_likelihood = changes[:, *chosen].T.astype(float)
-    log_weights, pareto_k[chosen] = array_stats.psislw(log_likelihood)
-    held_out[chosen] = logsumexp(log_weights + log_likelihood, axis=1)
+    by_cluster = np.moveaxis(changes, 2, 0)
+    held_out, fitted, variances = np.array(list(map(_unsmoothed, by_cluster))).swapaxes(0, 1)
+    pareto_k, chosen = np.full(first.shape, -np.inf), _influential(variances)
+    held_out[chosen], pareto_k[chosen] = _smoothed(changes.transpose(2, 3, 0, 1)[chosen])
 
     kept = pointwise.sizes.any(axis=1)
     labels = fit.data[pointwise.dim].values if len(kept) == fit.data.sizes[pointwise.dim] else None
     coords = {pointwise.dim: np.flatnonzero(kept) if labels is None else labels[kept]}
     scores = xr.DataArray((first + held_out).sum(axis=1)[kept], coords)
     worst = xr.DataArray(np.fmax.reduce(pareto_k, axis=1)[kept], coords)
-    good_k = min(1 - 1 / math.log10(len(changes)), 0.7)
+    good_k = min(1 - 1 / math.log10(pointwise.draw_count), 0.7)
     return ELPDDataLOO(
         elpd=float(scores.sum()),
         se=float(np.sqrt(scores.size * scores.var())),
         p=float(np.sum(fitted - held_out)),
-        n_samples=len(changes),
+        n_samples=pointwise.draw_count,
         n_data_points=scores.size,
         scale="log",
         warning=bool((worst > good_k).any()),
@@ -80,12 +78,28 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
     )
 
 
-def _plain(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each block's unsmoothed held-out score, its fitted score, and its variance."""
+def _log_mean_exp(values: np.ndarray, axis: int) -> np.ndarray:
+    highest = values.max(axis=axis, keepdims=True)
+    return highest.squeeze(axis) + np.log(np.exp(values - highest).mean(axis=axis))
+
+
+def _unsmoothed(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the held-out score, fitted score and variance of blocks: (chain, draw, block).
+
+    Weights are normalised within each chain. Chains that sit in different modes count equally
+    in a fit, and they would in a fit without the block.
+    """
     values = log_likelihood.astype(float)
-    lowest, highest = values.min(axis=0), values.max(axis=0)
-    held_out = lowest - np.log(np.exp(lowest - values).mean(axis=0))
-    return held_out, highest + np.log(np.exp(values - highest).mean(axis=0)), values.var(axis=0)
+    held_out = _log_mean_exp(-_log_mean_exp(-values, 1), 0)
+    return held_out, _log_mean_exp(_log_mean_exp(values, 1), 0), values.var(axis=1).mean(axis=0)
+
+
+def _smoothed(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the held-out score and Pareto k of blocks: (block, chain, draw)."""
+    values = log_likelihood.astype(float)
+    within = values + _log_mean_exp(-values, 2)[..., None]
+    log_weights, pareto_k = array_stats.psislw(within.reshape(len(values), -1))
+    return logsumexp(log_weights + values.reshape(len(values), -1), axis=1), pareto_k
 
 
 def _influential(variances: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,6 +1,6 @@
 """When each component came in each trial, and how large it was."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,34 +38,29 @@ def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
     at_site = np.ones(len(draws["strength"]))
     for other, position in peak_site(fit, component).items():
         at_site = at_site * draws[f"{other}_factor"][:, position, 0]
-    times, found = times_of(fit.data), {}
+    times = times_of(fit.data)
     if timing and "delay" not in draws:
-        # Free filters give each slice a wave of its own.
-        def waves() -> Any:
-            return (drawn[0] for drawn in cp_draws.responses(timing, draws, fit.dims))
-
-        polarity = _polarity(sum(waves()))
-        places, heights = np.array([refined_peaks(polarity * w) for w in waves()]).swapaxes(0, 1)
+        places, heights = _own_peaks(cp_draws.responses(timing, draws, fit.dims))
         latencies = np.interp(places, np.arange(len(times)), times)
-        found["delay"] = latencies - latencies.mean(axis=1, keepdims=True)
+        found = {"delay": latencies - latencies.mean(axis=1, keepdims=True)}
     else:
-        courses = draws["time_factor"][..., 0]
-        polarity = _polarity(courses.mean(axis=0))
-        places, heights = refined_peaks(polarity * courses)
+        places, heights = _own_peaks([draws["time_factor"].transpose(2, 0, 1)])
         gains = cp_draws.gains(timing, draws, fit.dims) if timing else draws["strength"]
-        heights = heights[:, None] * gains * draws[f"{dim}_factor"][..., 0]
-        latencies = np.interp(places, np.arange(len(times)), times)[:, None] + 0 * heights
-        if timing:
-            found["delay"] = draws["delay"][..., 0]
-            latencies = latencies + found["delay"]
-    return found | {
-        "peak_latency": latencies,
-        "peak_amplitude": polarity * at_site[:, None] * heights,
-    }
+        heights = heights.T * gains * draws[f"{dim}_factor"][..., 0]
+        found = {"delay": draws["delay"][..., 0]} if timing else {}
+        latencies = np.interp(places.T, np.arange(len(times)), times)
+        latencies = latencies + found.get("delay", np.zeros(heights.shape))
+    return found | {"peak_latency": latencies, "peak_amplitude": at_site[:, None] * heights}
 
 
-def _polarity(waves: np.ndarray) -> float:
-    return 1.0 if np.sum(waves.max(axis=-1) ** 2) >= np.sum(waves.min(axis=-1) ** 2) else -1.0
+def _own_peaks(groups: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return (group, wave) places and signed heights, for groups of (1, wave, sample).
+
+    All are maxima, or all minima, whichever are the larger.
+    """
+    both = np.array([[refined_peaks(sign * waves[0]) for sign in (1, -1)] for waves in groups])
+    minima = int(np.sum(both[:, :, 1] ** 2, axis=(0, 2)).argmax())
+    return both[:, minima, 0], (-1) ** minima * both[:, minima, 1]
 
 
 def require_delays(fit: Fit) -> None:
@@ -117,9 +112,9 @@ def trial_table(idata: xr.DataTree, components: int | Sequence[int] | None = Non
             columns |= {f"{name}_lower": lower, f"{name}_upper": upper}
         for other, position in peak_site(fit, component).items():
             columns[f"peak_{other}"] = fit.data[other].values[position]
-        for name, coordinate in fit.data.coords.items():
-            if coordinate.dims == (dim,) and name != dim:
-                columns[f"{dim}_{name}" if name in columns else str(name)] = coordinate.values
+        for label, coordinate in fit.data.coords.items():
+            if coordinate.dims == (dim,) and label != dim:
+                columns[f"{dim}_{label}" if label in columns else str(label)] = coordinate.values
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True).iloc[: None if chosen else 0]
 
@@ -164,6 +159,8 @@ def covariate_values(fit: Fit, covariate: Any) -> np.ndarray:
         covariate = fit.data[covariate]
     elif isinstance(covariate, xr.DataArray) and dim in covariate.indexes:
         covariate = covariate.reindex({dim: fit.data[dim]})
+    elif isinstance(covariate, pd.Series) and fit.data.indexes[dim].isin(covariate.index).all():
+        covariate = covariate.loc[fit.data.indexes[dim]]
     values = np.asarray(covariate)
     if values.dtype.kind == "m":
         values = values / np.timedelta64(1, "s")

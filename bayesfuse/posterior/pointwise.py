@@ -44,7 +44,8 @@ class Pointwise:
         self._dims = [axis.dim for axis in self._noise.axes]
         self._data = fit.modelled_data(self._noise)
         most = int(np.clip(_VISITED_CELLS // self._data.size, _FEWEST_DRAWS, _MOST_DRAWS))
-        self._draws = fit.draws(most)
+        self._chains, labels = fit.posterior.sizes["chain"], fit.posterior["draw"].values
+        self._draws = fit.select(draw=labels[:: -(-len(labels) * self._chains // most)]).draws()
         self.draw_count = len(self._draws["noise_sd"])
 
         self._missing = np.isnan(self._data)
@@ -106,7 +107,7 @@ class Pointwise:
         return self._pool(terms)
 
     def of_all_draws(self, progressbar: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return the first draw's log likelihood, and each draw's difference from it."""
+        """Return the first draw's log likelihood, and (chain, draw) differences from it."""
         threads = min(joblib.cpu_count(), _MOST_THREADS)
         with threadpool_limits(1):
             first = self.of_draw(0)
@@ -117,7 +118,7 @@ class Pointwise:
                 counted(results, len(changes), "Scoring draws", progressbar)
             ):
                 changes[k] = result - first
-        return first, changes
+        return first, changes.reshape(self._chains, -1, *first.shape)
 
 
 def _block_count(shape: tuple[int, ...], cluster_axis: int, draws: int) -> int:

@@ -87,6 +87,7 @@ def _draw_averages(ax: Axes, fit: Fit, plain: xr.DataArray, corrected: xr.DataAr
 
 def _draw_delays(ax: Axes, fit: Fit, component: int, delays: np.ndarray, covariate: Any) -> None:
     time, means = time_unit(fit), delays.mean(axis=0)
+    places: np.ndarray
     if covariate is None:
         places, label = means.argsort().argsort(), f"{slice_dim(fit)}, sorted by delay"
         ax.set_title("Delays")

@@ -94,7 +94,7 @@ class Fit:
         self.decomposition: Decomposition = decomposition_named(attrs["bayesfuse_model"])
 
     def select(self, **labels: Sequence[int]) -> "Fit":
-        """Return the fit with only some of its chains or components."""
+        """Return the fit with only some of its chains, draws or components."""
         groups = {name: group.to_dataset() for name, group in self.idata.children.items()}
         return Fit(xr.DataTree.from_dict(groups | {"posterior": self.posterior.sel(labels)}))
 

@@ -1,91 +1,43 @@
 """Proof 1: between two states, each conditional's log density moves as the model's does."""
 
-import functools
 import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from proof_cases import CASES, HYPERPRIORS, LEARNED, SOURCES, draw_prior, model_of
-from pymc.model.transform.conditioning import remove_value_transforms
+from proof_cases import CASES, LAGGED_CASES
 from scipy import stats
+from state_pairs import assert_same_change, pair_of
 
-import bayesfuse as bf
 from bayesfuse.kernels import (
     ard,
     autoregression_updates,
     banded,
-    cp,
     shear,
     smoothness,
     source_patterns,
 )
 from bayesfuse.kernels import noise_updates as noise
-from bayesfuse.kernels.cp_state import IMPUTED, from_values, residual_of, to_values
-from bayesfuse.kernels.factor_draws import column_linear
+from bayesfuse.kernels.cp_state import IMPUTED, from_values, to_values
+from bayesfuse.kernels.factor_draws import column_linear, offset_conditional
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis, VarianceAxis
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.sources import SourceNoise, source_evidence
-from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
-
-
-class Pair:
-    """Two prior draws of a model, and its log density as a function of the kernel's state."""
-
-    def __init__(self, model):
-        self.problem = blueprint_of(model).problem
-        self._logp = remove_value_transforms(model).compile_logp(mode=UNCOMPILED)
-        draws = draw_prior(model, model.free_RVs, 2)
-        self.state, self.other = (
-            from_values(self.problem, {name: values[k] for name, values in draws.items()})
-            for k in range(2)
-        )
-        self.products = cp.products_of(self.problem, self.state)
-        self.residual = residual_of(self.problem, self.state)
-
-    def logp(self, **changes):
-        return float(self._logp(to_values(self.problem, self.state._replace(**changes))))
-
-    def likelihoods(self, position):
-        factor, amplitudes = self.state.factors[position], self.state.amplitudes
-        return self.products.likelihoods(position, factor, amplitudes)
-
-    def with_factors(self, replacements):
-        return tuple(replacements.get(k, factor) for k, factor in enumerate(self.state.factors))
-
-    def axes(self, kind):
-        pairs = zip(self.state.noise.axes, self.other.noise.axes, strict=True)
-        return [(k, a, b) for k, (a, b) in enumerate(pairs) if isinstance(a, kind)]
-
-
-@functools.cache
-def pair_of(name):
-    if name in CASES:
-        return Pair(model_of(name))
-    data = bf.simulate.cp((4, 6, 4, 2), 2, random_seed=0).data
-    options = SOURCES if "sources" in name else LEARNED
-    return Pair(bf.models.cp(data - data.mean("channel"), 2, hyperpriors=HYPERPRIORS, **options))
-
 
 NAMES = [*CASES, "average-reference-learned", "average-reference-sources"]
 CORRELATED = [name for name in NAMES if "learned" in name or "sources" in name]
 CORRELATED += ["absent-slices", "four-way"]
+LAGGED = [*LAGGED_CASES, "shift-average-reference-sources"]
 MASKED = ["missing-white", "levels-one-missing"]
 SMOOTH = ["learned", "sources", "missing-learned", "levels-one-missing", "matrix", "four-way"]
 
 
-def assert_same_change(conditional, model):
-    assert abs(model[1] - model[0]) > 1e-4
-    assert conditional[1] - conditional[0] == pytest.approx(model[1] - model[0], rel=1e-7, abs=1e-8)
-
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + LAGGED)
 def test_factor(name):
     pair = pair_of(name)
-    for k, prior in enumerate(pair.problem.factor_priors):
+    for k in pair.products.map_axes if pair.state.timing else range(pair.state.data.ndim):
         for group, (linear, gram, band) in pair.likelihoods(k):
             conditional, model = [], []
             for source in (pair.state, pair.other):
@@ -93,16 +45,24 @@ def test_factor(name):
                 factor[:, group] = source.factors[k][:, group]
                 scaled = (factor * pair.state.amplitudes)[:, group].copy()
                 pull = np.vecdot(gram, banded.multiply_columns(band, scaled)[:, None])
-                if prior.smooth:
-                    lengths = pair.state.lengths
-                    penalty = sum(map(smoothness.roughness, lengths, factor.T.copy())) / 2
-                elif pair.problem.relevance_prior.laplace:
-                    penalty = np.abs(factor).sum()
-                else:
-                    penalty = np.sum(factor**2) / 2
-                conditional.append(np.sum((linear - pull / 2) * scaled) - penalty)
+                conditional.append(np.sum((linear - pull / 2) * scaled) - pair.penalty(k, factor))
                 model.append(pair.logp(factors=pair.with_factors({k: factor})))
             assert_same_change(conditional, model)
+
+
+@pytest.mark.parametrize("name", ["normal", "learned", "sources", "missing-white"])
+def test_common_offset_of_trial_loadings(name):
+    pair = pair_of(name)
+    k, prior = next((k, p) for k, p in enumerate(pair.problem.factor_priors) if p.mean_sd)
+    factor, amplitudes = pair.state.factors[k], pair.state.amplitudes
+    prior_precision = prior.pooling(len(factor)) / (prior.mean_sd * amplitudes[0]) ** 2
+    _, likelihood = next(pair.likelihoods(k))
+    linear, precision = offset_conditional(likelihood, factor * amplitudes, 0, prior_precision)
+    steps = [0.0, 0.6]
+    assert_same_change(
+        [step * (linear - precision * step / 2) for step in steps],
+        [pair.logp(factors=pair.with_factors({k: factor + [s, 0] / amplitudes})) for s in steps],
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -110,7 +70,8 @@ def test_relevance_given_a_scaled_factor(name):
     pair = pair_of(name)
     prior = pair.problem.relevance_prior
     scaled = pair.state.factors[0] * pair.state.amplitudes
-    shape, rate = ard.relevance_conditional(prior, scaled)
+    pooling = pair.problem.factor_priors[0].pooling(len(scaled))
+    shape, rate = ard.relevance_conditional(prior, scaled, pooling)
     conditional, model = [], []
     for amplitudes in (pair.state.amplitudes, pair.other.amplitudes):
         conditional.append(stats.gamma.logpdf(amplitudes**-prior.power, shape, 0, 1 / rate).sum())
@@ -119,7 +80,7 @@ def test_relevance_given_a_scaled_factor(name):
     assert_same_change(conditional, model)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + LAGGED)
 def test_amplitude(name):
     pair = pair_of(name)
     prior, kept = pair.problem.relevance_prior, pair.state.amplitudes[1]
@@ -198,7 +159,7 @@ def test_smoothness(name):
     assert_same_change(integrated, model)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + LAGGED)
 def test_noise_precision(name):
     pair = pair_of(name)
     misfit = pair.state.energy - pair.products.overlap().explained(pair.state.amplitudes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from proof_cases import ALL_CASES, draw_prior, model_of
+from proof_cases import ALL_CASES, MAIN_CASES, draw_prior, model_of, quick_or_slow
 from scipy import stats
 
 from bayesfuse.kernels.cp import sweep
@@ -60,7 +60,7 @@ def geweke_scores(name, chains, length, step=sweep):
     return stats.ttest_ind(chain_means, features[: len(prior)], equal_var=False).statistic
 
 
-@pytest.mark.parametrize("name", ALL_CASES)
+@pytest.mark.parametrize("name", quick_or_slow([*MAIN_CASES, "shift", "shift-sources", "conv"]))
 def test_recovers_the_prior(name):
     assert np.abs(geweke_scores(name, chains=300, length=15)).max() < 4.5
 

@@ -97,3 +97,26 @@ def test_failed_report_leaves_the_earlier_file(tmp_path):
     with pytest.raises(TypeError, match=r"bf\.sample"):
         bf.report(xr.DataTree(), path)
     assert path.read_text() == "earlier"
+
+
+def test_latency_panels(shift_fit, tmp_path):
+    idata, _ = shift_fit
+    page = page_of(idata, tmp_path)
+    assert re.search(r"rank correlation with reaction time of 0\.[89]", finding_of(page))
+    assert page.count('alt="Delays of component') == 2
+    assert "Kruskal" not in page
+    image, averages, scatter = bf.plot.latencies(idata, 0).axes[:3]
+    assert (np.diff(image.lines[0].get_xdata()) >= 0).all()
+    plain, corrected = (np.abs(line.get_ydata()).max() for line in averages.lines[-2:])
+    assert corrected > 1.2 * plain
+    assert (scatter.get_xlabel(), scatter.get_ylabel()) == ("reaction time (ms)", "delay (ms)")
+    assert bf.plot.latencies(idata, 0, np.arange(30)).axes[2].get_xlabel() == "covariate"
+    with pytest.raises(ValueError, match="'speed' is not among"):
+        bf.report(idata, tmp_path / "other.html", covariate="speed")
+
+
+def test_filter_panels(conv_fit, tmp_path):
+    page = page_of(conv_fit[0], tmp_path)
+    assert 'alt="Filters of component 0"' in page
+    assert "sparse filter of 23 lags" in page
+    assert not re.search(r"\bnan\b", re.sub(r'src="[^"]*"', "", page))

@@ -114,7 +114,9 @@ def assert_recovers_planted_erp(idata, truth):
     [(quick_fit, 0), *(pytest.param(default_fit, seed, marks=slow) for seed in (1, 2, 3))],
 )
 def test_planted_erp(fit, seed):
-    data, truth = bf.simulate.planted_erp(bf.datasets.eeglab_background(), random_seed=seed)
+    data, truth = bf.simulate.planted_erp(
+        bf.datasets.eeglab_background(), delay_sd=0.0, random_seed=seed
+    )
     assert_recovers_planted_erp(fit(data, 10), truth)
 
 

@@ -40,7 +40,7 @@ class Hyperpriors:
     noise_rate: float | None = None
     level_shape: float = 2.0
     covariance_dof: float = 4.0
-    smoothness_median: float = 4.0
+    smoothness_median: float = 2.0
     smoothness_spread: float = 1.25
     loading_mean_sd: float = 3.0
     delay_median: float = 0.15

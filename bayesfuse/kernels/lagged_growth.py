@@ -87,7 +87,7 @@ def _candidates(rng: Generator, problem: Problem, residual: State) -> Iterator[S
     starts = (_trilinear_starts(rng, problem, residual), _local_starts(rng, problem, residual))
     for factors in itertools.chain(*starts):
         factors[timing.time_axis] = random_columns(rng, problem, 1)[timing.time_axis]
-        state = residual.extend(factors, size)._replace(timing=wide, lengths=np.array([3.0]))
+        state = residual.extend(factors, size)._replace(timing=wide, lengths=np.array([1.5]))
         for _ in range(3):
             state, _ = cp.update_components(rng, course_only, state, greedy=False)
         yield state

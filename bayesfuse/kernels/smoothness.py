@@ -1,7 +1,8 @@
 """Time courses under a smoothness prior whose correlation length is learned.
 
-The prior is a critically damped autoregression of order two, with correlation
-``(1 + lag * tanh(1 / length)) * exp(-lag / length)``. Short lengths give white noise.
+The prior is a critically damped autoregression of order four, whose spectrum falls as the eighth
+power of frequency. Short lengths give white noise. Under a gentler slope a course keeps fine detail
+that is only noise, and delays that lock on to it have intervals that are too narrow.
 """
 
 from typing import NamedTuple
@@ -20,6 +21,10 @@ from bayesfuse.kernels.factor_draws import (
 )
 from bayesfuse.kernels.variates import slice_step
 
+ORDER = 4
+# The damping never falls below this, or the precision's entries would outrun double precision.
+LEAST_DAMPING = 1 / 20
+
 
 class SmoothPrior(NamedTuple):
     """The log-normal prior of the length, and the Gamma prior of the course's precision."""
@@ -33,9 +38,19 @@ class SmoothPrior(NamedTuple):
 @njit(cache=True)
 def _process(length: float) -> tuple[np.ndarray, float]:
     """Return the partial autocorrelations, and the innovations' precision at unit variance."""
-    pole = np.exp(-1 / length)
-    first, second = 2 * pole / (1 + pole * pole), -pole * pole
-    return np.array([first, second]), 1 / (np.tanh(1 / length) ** 2 * (1 - second * second))
+    pole, taps = np.exp(-1 / length - LEAST_DAMPING), np.ones(ORDER + 1)
+    for lag in range(ORDER):
+        taps[lag + 1] = -pole * taps[lag] * (ORDER - lag) / (lag + 1)
+    partials, gain = np.empty(ORDER), 1.0
+    # The Levinson-Durbin recursion, backwards.
+    for order in range(ORDER, 0, -1):
+        partial = partials[order - 1] = -taps[order]
+        gain /= 1 - partial * partial
+        for lag in range(order // 2 + 1):
+            early, late = taps[lag], taps[order - lag]
+            taps[lag] = (early + partial * late) / (1 - partial * partial)
+            taps[order - lag] = (late + partial * early) / (1 - partial * partial)
+    return partials, gain
 
 
 @njit(cache=True)
@@ -108,7 +123,7 @@ def draw_smooth(
     """
     factor, lengths, precisions = factor.copy(), lengths.copy(), precisions.copy()
     size, count = factor.shape
-    roots = np.empty((count, size, max(likelihood.band.shape[1], 3)))
+    roots = np.empty((count, size, max(likelihood.band.shape[1], ORDER + 1)))
     for d in range(count):
         if learn:
             course = factor[:, d].copy()
@@ -120,10 +135,10 @@ def draw_smooth(
         linear = column_linear(likelihood, factor, d)
         density, root = marginal(likelihood, d, linear, lengths[d], precisions[d], prior)
         if learn:
-            # The data fix the innovations' size best, and that stays put at a slope of three.
-            stretch = rng.standard_normal() * np.exp(rng.uniform(-2.0, 0.0))
+            # The data fix the innovations' size best, and that stays put at the steepest slope.
+            stretch = rng.standard_normal() * np.exp(rng.uniform(-2.5, -0.5))
             length = lengths[d] * np.exp(stretch)
-            precision = precisions[d] * np.exp(-3 * rng.random() * stretch)
+            precision = precisions[d] * np.exp((1 - 2 * ORDER) * rng.random() * stretch)
             proposed, proposed_root = marginal(likelihood, d, linear, length, precision, prior)
             if proposed - density > -rng.standard_exponential():
                 lengths[d], precisions[d], root = length, precision, proposed_root

@@ -13,7 +13,7 @@ from pytensor.tensor.random.basic import GammaRV
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.hyperpriors import Hyperpriors
-from bayesfuse.kernels.smoothness import SmoothPrior
+from bayesfuse.kernels.smoothness import LEAST_DAMPING, ORDER, SmoothPrior
 from bayesfuse.models.noise_structure import SHORTEST_SERIES
 
 _SMALLEST_AMPLITUDE = 1e-8
@@ -162,12 +162,23 @@ def _smooth_innovations(
     courses: TensorVariable, lengths: TensorVariable
 ) -> tuple[TensorVariable, TensorVariable]:
     """Return the innovations along the first axis, and the log Jacobian of that map."""
-    pole, second_sd = pt.exp(-1 / lengths), pt.tanh(1 / lengths)
-    later_sd = second_sd * pt.sqrt(1 - pole**4)
-    second = (courses[1:2] - courses[:1] / pt.cosh(1 / lengths)) / second_sd
-    later = (courses[2:] - 2 * pole * courses[1:-1] + pole**2 * courses[:-2]) / later_sd
-    log_jacobian = -pt.sum(pt.log(second_sd) + (courses.shape[0] - 2) * pt.log(later_sd))
-    return pt.concatenate([courses[:1] * pt.ones_like(pole), second, later]), log_jacobian
+    pole, size = pt.exp(-1 / lengths - LEAST_DAMPING), courses.shape[0]
+    filters = [[math.comb(ORDER, lag) * (-pole) ** lag for lag in range(ORDER + 1)]]
+    for _ in range(ORDER):
+        taps = filters[0]
+        pairs = zip(taps[:-1], taps[::-1], strict=False)
+        filters.insert(
+            0, [(tap - taps[-1] * mirror) / (1 - taps[-1] ** 2) for tap, mirror in pairs]
+        )
+    # The first samples are predicted by the lower orders.
+    parts, variance, log_jacobian = [], 1.0, 0.0
+    for order, taps in enumerate(filters):
+        stop = size if order == ORDER else order + 1
+        variance = variance * (1 - taps[-1] ** 2) if order else pt.ones_like(pole)
+        errors = sum(tap * courses[order - lag : stop - lag] for lag, tap in enumerate(taps))
+        parts.append(errors / pt.sqrt(variance))
+        log_jacobian -= (stop - order) * pt.log(variance).sum() / 2
+    return pt.concatenate(parts), log_jacobian
 
 
 def _smooth_logp(

@@ -55,8 +55,6 @@ def test_intervals_cover(name):
         bounds = [(np.quantile(values, [0.05, 0.95], axis=0), true) for values, true in pairs]
         covered.append([np.mean((low < true) & (true < high)) for (low, high), true in bounds])
     coverage, error = np.mean(covered, axis=0), np.std(covered, axis=0) / np.sqrt(DATA_SETS)
-    print(
-        f"{name}: coverage of cells, noise_sd, top strength, its delays: {coverage.round(3)}"
-    )
+    print(f"{name}: coverage of cells, noise_sd, top strength, its delays: {coverage.round(3)}")
     # Quantiles of a finite run are a little too narrow.
     assert np.all(np.abs(coverage - 0.9) < 3.5 * error + 0.005)

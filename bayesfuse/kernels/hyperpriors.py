@@ -24,7 +24,7 @@ class Hyperpriors:
     covariance_dof : float
         Degrees of freedom, beyond its size, of the Wishart prior of the channels' precision.
     smoothness_median, smoothness_spread : float
-        Log-normal prior of each time course's correlation length, in samples.
+        Log-normal prior of each time course's smoothness length, in samples.
     loading_mean_sd : float
         Normal prior of the mean of a component's trial loadings, in units of their spread.
     delay_median, delay_spread : float

@@ -14,14 +14,14 @@ import xarray as xr
 import bayesfuse as bf
 
 READERS = {".set": mne.read_epochs_eeglab, ".fif": mne.read_epochs}
-MODELS = ("cp", "shift_cp", "conv_cp")
+MODELS = {"cp": "CP", "shift_cp": "Shift-CP", "conv_cp": "Convolutive CP"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("epochs", nargs="?", type=Path, help="your own epochs, as .set or .fif")
     parser.add_argument("--window", type=float, nargs=2, default=(-0.2, 0.8), help="in seconds")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--max-components", type=int, default=6)
     parser.add_argument("--max-delay", type=float, default=0.2, help="in seconds, either way")
     parser.add_argument("--covariate", help="a metadata column; by default, reaction_time if any")
@@ -60,7 +60,7 @@ def main() -> None:
         if against:
             print_correlations(idata, against)
         page = options.output / f"{name}.html"
-        print("Report:", bf.report(idata, page, title=f"{name} of {source}", covariate=against))
+        print("Report:", bf.report(idata, page, f"{MODELS[name]} of {source}", covariate=against))
         bf.trial_table(idata).to_csv(page.with_suffix(".csv"), index=False)
     if len(fits) > 1:
         print(f"\n{bf.compare(fits).to_string()}")

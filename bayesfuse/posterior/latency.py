@@ -15,6 +15,8 @@ from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 _FEWEST_PAIRS = 3
+# Free filters are searched for a peak only where the responses reach this share of their size.
+_PEAK_STRETCH = 0.25
 
 
 def slice_dim(fit: Fit) -> str:
@@ -40,8 +42,11 @@ def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
         at_site = at_site * draws[f"{other}_factor"][:, position, 0]
     times = times_of(fit.data)
     if timing and "delay" not in draws:
-        places, heights = _own_peaks(cp_draws.responses(timing, draws, fit.dims))
-        latencies = np.interp(places, np.arange(len(times)), times)
+        envelope = fit.profile("time").sel(component=component).mean(SAMPLE_DIMS).values
+        first, last = np.flatnonzero(envelope >= _PEAK_STRETCH * envelope.max())[[0, -1]]
+        drawn = cp_draws.responses(timing, draws, fit.dims)
+        places, heights = _own_peaks(waves[..., max(first - 1, 0) : last + 2] for waves in drawn)
+        latencies = np.interp(max(first - 1, 0) + places, np.arange(len(times)), times)
         found = {"delay": latencies - latencies.mean(axis=1, keepdims=True)}
     else:
         places, heights = _own_peaks([draws["time_factor"].transpose(2, 0, 1)])

@@ -90,7 +90,7 @@ def test_matches_arviz_on_single_cells(small):
     assert type(found) is type(expected)
     np.testing.assert_allclose(found.elpd_i, expected.elpd_i.sum(("channel", "time")), atol=0.1)
     assert found.p == pytest.approx(expected.p, abs=0.3)
-    assert found.pareto_k.max() == pytest.approx(expected.pareto_k.max(), abs=0.15)
+    assert float(found.pareto_k.max()) == pytest.approx(float(expected.pareto_k.max()), abs=0.15)
     assert "Pareto k" in str(found)
 
 

@@ -15,7 +15,7 @@ from bayesfuse.sampling.fit import Fit
 from bayesfuse.sampling.progress import counted
 
 # Draws are thinned so that about this many cells are visited, within these limits.
-_VISITED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 800_000_000, 200, 1000
+_VISITED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 1_200_000_000, 200, 1000
 # Cells are pooled into blocks until this many numbers are stored: 200 MB.
 _STORED_NUMBERS = 50_000_000
 _FEWEST_CLUSTERS = 8

@@ -69,18 +69,18 @@ def test_eeg_study_takes_the_user_s_own_file(run, tmp_path):
     data, truth = bf.simulate.shift_cp((5, 50, 20), 1, 5.0, random_seed=0)
     values, metadata = (
         1e-6 * data.transpose("trial", ...).values,
-        truth["delay"].to_dataframe("lag"),
+        truth["delay"].to_dataframe("jitter"),
     )
     epochs = mne.EpochsArray(
         values, mne.create_info(5, 50.0, "eeg"), metadata=metadata, verbose="error"
     )
     epochs.save(tmp_path / "own-epo.fif", verbose="error")
-    options = ["--max-components=2", "--covariate=lag", "--output", tmp_path]
+    options = ["--max-components=2", "--covariate=jitter", "--output", tmp_path]
     printed = run("case_studies/eeglab_trials.py", tmp_path / "own-epo.fif", *options)
     assert re.search(r"^shift_cp +0 ", printed, re.MULTILINE)
     assert "hold 1 component " in (tmp_path / "shift_cp.html").read_text("utf-8")
     trials = pd.read_csv(tmp_path / "shift_cp.csv")
-    assert trials["delay"].corr(trials["lag"]) > 0.99
+    assert trials["delay"].corr(trials["jitter"]) > 0.99
 
 
 @pytest.mark.slow

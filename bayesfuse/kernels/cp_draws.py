@@ -97,6 +97,8 @@ def relabel(
     for prior, sign in zip(priors, signs, strict=True):
         rows = tuple(range(1, draws[prior.name].ndim - 1))
         draws[prior.name] = draws[prior.name] * np.expand_dims(sign, rows)
+    if problem.timing and symmetries.signs:
+        draws |= problem.timing.align(draws)
     return draws
 
 

@@ -168,28 +168,43 @@ def loading_terms(likelihood: Likelihood, delays: np.ndarray) -> tuple[np.ndarra
     return pulls, precision
 
 
+# (likelihood, loadings, the delays' own parts on a unit scale, the common series, the prior)
+Standardised = tuple[Likelihood, np.ndarray, np.ndarray, np.ndarray, DelayPrior]
+
+
 @njit(cache=True)
-def stretch_log_density(
-    log_scale: float,
-    given: tuple[Likelihood, np.ndarray, np.ndarray, np.ndarray, float, DelayPrior],
-) -> float:
-    """Return the log conditional of the log scale, given the delays' ratios to it."""
-    likelihood, loadings, ratios, common, sharing, prior = given
-    scale = math.exp(log_scale)
-    delays = ratios * scale
+def _delays_of(given: Standardised, scale: float, sharing: float) -> np.ndarray:
+    _, _, own, common, _ = given
+    return scale * (sharing * common + math.sqrt(1 - sharing**2) * own)
+
+
+@njit(cache=True)
+def spread_log_density(given: Standardised, scale: float, sharing: float) -> float:
+    """Return the log conditional of the log scale and the sharing, when the delays follow them."""
+    likelihood, loadings, _, common, prior = given
+    if abs(sharing) >= delay_prior.MOST_SHARING:
+        return -np.inf
+    delays = _delays_of(given, scale, sharing)
     if np.abs(delays).max() > prior.bound:
         return -np.inf
     pulls, precision = loading_terms(likelihood, delays)
-    fit = banded.inner(loadings, pulls - banded.multiply(precision, loadings) / 2)
-    return (
-        fit
-        + delay_prior.log_density(delays, common, scale, sharing, prior)
-        + len(delays) * log_scale
-    )
+    density = banded.inner(loadings, pulls - banded.multiply(precision, loadings) / 2)
+    density += len(delays) * math.log(scale * math.sqrt(1 - sharing**2))
+    return density + delay_prior.log_density(delays, common, scale, sharing, prior)
 
 
 @njit(cache=True)
-def stretch(
+def _of_scale(log_scale: float, given: tuple[Standardised, float]) -> float:
+    return spread_log_density(given[0], math.exp(log_scale), given[1])
+
+
+@njit(cache=True)
+def _of_sharing(sharing: float, given: tuple[Standardised, float]) -> float:
+    return spread_log_density(given[0], given[1], sharing)
+
+
+@njit(cache=True)
+def respread(
     rng: Generator,
     likelihood: Likelihood,
     loadings: np.ndarray,
@@ -198,15 +213,16 @@ def stretch(
     scale: float,
     sharing: float,
     prior: DelayPrior,
-) -> float:
-    """Return a new scale, and stretch the delays with it, in place.
+) -> tuple[float, float]:
+    """Return a new scale and sharing, and move the delays with them, in place.
 
-    Where the data say little about the delays, they and their scale would pin each other.
+    Where the data say little about the delays, they and their prior would pin each other.
     """
     # Rounding must not carry a delay that lies on the bound past it.
-    ratios = delays / scale * (1 - 1e-14)
-    given = (likelihood, loadings, ratios, common, sharing, prior)
-    scale = math.exp(slice_step(rng, stretch_log_density, given, math.log(scale), 2.0))
-    for k in range(len(delays)):
-        delays[k] = ratios[k] * scale
-    return scale
+    own = (delays / scale * (1 - 1e-13) - sharing * common) / math.sqrt(1 - sharing**2)
+    given = (likelihood, loadings, own, common, prior)
+    scale = math.exp(slice_step(rng, _of_scale, (given, sharing), math.log(scale), 2.0))
+    sharing = slice_step(rng, _of_sharing, (given, scale), sharing, 2.0)
+    for k, delay in enumerate(_delays_of(given, scale, sharing)):
+        delays[k] = min(max(delay, -prior.bound), prior.bound)
+    return scale, sharing

@@ -2,7 +2,8 @@
 
 A component's delays are normal with its own `scale`, and cut off at the bound. They correlate by
 its `sharing` with one standard normal series that all components have in `common`: in a slow trial
-several responses are late together, and each then helps to time the others.
+several responses are late together, and each then helps to time the others. A sharing can
+have either sign, so that delays of which the data say nothing follow no other component's.
 """
 
 import math
@@ -38,7 +39,7 @@ def log_density(
     delays: np.ndarray, common: np.ndarray, scale: float, sharing: float, prior: DelayPrior
 ) -> float:
     """Return the log prior of one component's delays and of the log of its scale."""
-    if not (scale < prior.bound and 0 < sharing < MOST_SHARING):
+    if not (scale < prior.bound and abs(sharing) < MOST_SHARING):
         return -np.inf
     sd, rest = scale * math.sqrt(1 - sharing**2), 1 - scale / prior.bound
     score = (math.log(scale / prior.bound / rest) - prior.centre) / prior.spread

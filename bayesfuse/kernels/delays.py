@@ -62,6 +62,10 @@ class Delays(Timing):
             COMMON: self.common,
         }
 
+    def align(self, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        signs = np.where(draws[SHARING][:, :1] < 0, -1.0, 1.0)
+        return {name: signs * draws[name] for name in (SHARING, COMMON)}
+
     def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
         return replace(
             self,
@@ -82,9 +86,7 @@ class Delays(Timing):
 
     def fresh(self, count: int) -> Self:
         scales = np.full(count, self.prior.bound * expit(self.prior.centre))
-        return self._with_components(
-            np.zeros((count, self.slice_count)), scales, np.full(count, 0.1)
-        )
+        return self._with_components(np.zeros((count, self.slice_count)), scales, np.zeros(count))
 
     def join(self, other: Self) -> Self:
         return self._with_components(
@@ -100,10 +102,8 @@ class Delays(Timing):
         return replace(self, delays=delays), column, earlier
 
     def slid(self, rng: Generator, d: int) -> tuple[Self, float] | None:
-        delays, given = (
-            self.delays.copy(),
-            (self.common, self.scales[d], self.sharings[d], self.prior),
-        )
+        delays = self.delays.copy()
+        given = (self.common, self.scales[d], self.sharings[d], self.prior)
         delays[d] += rng.normal(0.0, 2 * self._own_sd(d) / math.sqrt(self.slice_count))
         if np.abs(delays[d]).max() > self.prior.bound:
             return None
@@ -180,10 +180,8 @@ class Delays(Timing):
         )
         if not greedy:
             own = (delays[d], self.common)
-            scale, sharings[d] = delay_prior.draw_spread(
-                rng, *own, scales[d], sharings[d], self.prior
-            )
-            scales[d] = delay_draws.stretch(
-                rng, likelihood, loadings, *own, scale, sharings[d], self.prior
+            spread = delay_prior.draw_spread(rng, *own, scales[d], sharings[d], self.prior)
+            scales[d], sharings[d] = delay_draws.respread(
+                rng, likelihood, loadings, *own, *spread, self.prior
             )
         return self._with_components(delays, scales, sharings)

@@ -36,15 +36,17 @@ def update_responses(
         )
         filters = timing.filters(columns[:, d], d)
         if course_prior.name not in problem.frozen:
-            likelihood = response.of_course(filters, products.weigh_slices(filters))
-            if slides and rng.random() < _SLIDE_CHANCE and (proposal := timing.slid(rng, d)):
-                moved = proposal[0].filters(columns[:, d], d)
-                there = response.of_course(moved, products.weigh_slices(moved))
+            likelihood = response.of_course(filters)
+            if slides and rng.random() < _SLIDE_CHANCE:
                 band = ard.normal_band(course_prior, lengths[d], len(courses)) / amplitudes[d] ** 2
-                course = lagged_ridges.slide(rng, likelihood, there, band, proposal[1])
-                if course is not None:
-                    timing, filters, likelihood = proposal[0], moved, there
-                    courses[:, d] = course / amplitudes[d]
+                if slid := lagged_ridges.slide(
+                    rng, timing, d, columns[:, d], response, likelihood, band
+                ):
+                    timing, likelihood, course = slid
+                    filters, courses[:, d] = (
+                        timing.filters(columns[:, d], d),
+                        course / amplitudes[d],
+                    )
             courses[:, own], amplitudes[own], lengths[own] = ard.update_factor(
                 rng,
                 course_prior,

@@ -9,7 +9,7 @@ from bayesfuse.kernels import lags
 from bayesfuse.kernels.cp_likelihood import Overlap
 from bayesfuse.kernels.cp_state import State
 from bayesfuse.kernels.factor_draws import Likelihood
-from bayesfuse.kernels.noise_axes import CovarianceAxis
+from bayesfuse.kernels.noise_axes import CovarianceAxis, WhiteAxis
 from bayesfuse.kernels.products import contract_around, hadamard, khatri_rao
 from bayesfuse.kernels.timing import Timing
 
@@ -18,23 +18,23 @@ class ResponseLikelihood(NamedTuple):
     """The likelihood as a function of one component's response R, with all else held fixed.
 
     Its logarithm is ``sum(linear * R) - sum(P[i, j] * R[i] @ M @ R[j]) / 2``, where P is the
-    slices' noise precision, held as `band`, and M is held as `diagonals`.
+    noise precision along `slices`, and M is held as `diagonals`.
     """
 
     linear: np.ndarray
     diagonals: np.ndarray
-    band: np.ndarray
+    slices: WhiteAxis
 
     def of_filters(self, windows: np.ndarray) -> Likelihood:
         """Return the likelihood of the filters, given the course's lagged windows."""
         weighted = np.zeros(windows.shape)
         lags.add_product(self.diagonals, windows, 1.0, weighted)
-        return Likelihood(self.linear @ windows.T, (windows @ weighted.T)[None], self.band)
+        return Likelihood(self.linear @ windows.T, (windows @ weighted.T)[None], self.slices.band)
 
-    def of_course(self, filters: np.ndarray, weighted: np.ndarray) -> Likelihood:
-        """Return the likelihood of the course, given the filters and their product with P."""
+    def of_course(self, filters: np.ndarray) -> Likelihood:
+        """Return the likelihood of the course, given the filters."""
         linear = lags.overlap_add(filters.T @ self.linear)
-        band = lags.course_band(filters.T @ weighted, self.diagonals)
+        band = lags.course_band(filters.T @ self.slices.weigh(filters), self.diagonals)
         return Likelihood(linear[:, None], np.ones((1, 1, 1)), band)
 
 
@@ -86,10 +86,6 @@ class LaggedProducts:
         self.responses[d] = response
         self._forget_responses()
 
-    def weigh_slices(self, rows: np.ndarray) -> np.ndarray:
-        """Multiply (slice, anything) by the slices' noise precision."""
-        return self._slices.weigh(rows)
-
     def _through_time(self, d: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a weighted sum of components as d's maps and the noise see it, and d's own M."""
         overlaps, diagonals = self._maps_product()[d], lags.diagonals_of(self._time.band)
@@ -103,9 +99,9 @@ class LaggedProducts:
         if self._along_maps is None:
             self._along_maps = self._maps(self.map_axes).T @ self._slabs
         others, diagonals = self._through_time(d, amplitudes * (np.arange(self._count) != d))
-        linear = self._along_maps[:, d] - self.weigh_slices(others)
+        linear = self._along_maps[:, d] - self._slices.weigh(others)
         precision = self._noise.precision
-        return ResponseLikelihood(precision * linear, precision * diagonals, self._slices.band)
+        return ResponseLikelihood(precision * linear, precision * diagonals, self._slices)
 
     def _data_along_responses(self) -> np.ndarray:
         if self._along_responses is None:
@@ -122,7 +118,7 @@ class LaggedProducts:
         if self._response_gram is None:
             weighted, diagonals = np.zeros(self.responses.shape), lags.diagonals_of(self._time.band)
             for response, target in zip(self.responses, weighted, strict=True):
-                lags.add_product(diagonals, self.weigh_slices(response), 1.0, target)
+                lags.add_product(diagonals, self._slices.weigh(response), 1.0, target)
             self._response_gram = np.tensordot(self.responses, weighted, ((1, 2), (1, 2)))
         return self._response_gram
 

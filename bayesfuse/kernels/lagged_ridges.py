@@ -9,20 +9,30 @@ from bayesfuse.kernels import factor_draws, lags, shear
 from bayesfuse.kernels.ard import shear_side
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.factor_draws import Likelihood
-from bayesfuse.kernels.lagged_likelihood import LaggedProducts
+from bayesfuse.kernels.lagged_likelihood import LaggedProducts, ResponseLikelihood
 from bayesfuse.kernels.timing import Timing
 
 _SHEARS_A_SWEEP = 3
 
 
 def slide(
-    rng: Generator, here: Likelihood, there: Likelihood, prior_band: np.ndarray, log_ratio: float
-) -> np.ndarray | None:
-    """Judge a move of all of a component's delays; if it is accepted, return a new course.
+    rng: Generator,
+    timing: Timing,
+    d: int,
+    column: np.ndarray,
+    response: ResponseLikelihood,
+    here: Likelihood,
+    prior_band: np.ndarray,
+) -> tuple[Timing, Likelihood, np.ndarray] | None:
+    """Try moving all of d's delays; return the new timing, and the course's likelihood and draw.
 
     An earlier course with later delays is the same signal, so the course is integrated out.
-    `here` and `there` are its likelihoods, and `log_ratio` is that of the delays' prior.
+    `here` is its likelihood now, and `prior_band` its prior precision.
     """
+    if not (proposal := timing.slid(rng, d)):
+        return None
+    moved, log_ratio = proposal
+    there = response.of_course(moved.filters(column, d))
     (before, _), (after, root) = (
         factor_draws.column_evidence(each, 0, each.linear[:, 0].copy(), prior_band)
         for each in (here, there)
@@ -31,7 +41,7 @@ def slide(
         return None
     course = np.zeros(there.linear.shape)
     factor_draws.draw_columns(rng, there, course, root[None], 0, False)
-    return course[:, 0]
+    return moved, there, course[:, 0]
 
 
 class ShearLine(NamedTuple):
@@ -60,7 +70,7 @@ def shear_line(state: State, products: LaggedProducts, d: int, e: int) -> ShearL
         products.response_likelihood(e, amplitudes),
     )
     weighted = np.zeros(change.shape)
-    lags.add_product(response.diagonals, products.weigh_slices(change), 1.0, weighted)
+    lags.add_product(response.diagonals, response.slices.weigh(change), 1.0, weighted)
     linear = np.vdot(response.linear, change) - amplitudes[e] * np.vdot(
         weighted, products.responses[e]
     )

@@ -90,6 +90,10 @@ class Timing(ABC):
         """Update the variables that belong to no one component."""
         return self
 
+    def align(self, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return the draws of variables whose sign is arbitrary, signed by the first component."""
+        return {}
+
     def with_values(self, values: Mapping[str, np.ndarray]) -> Self:
         """Return this timing with the variables that `values` holds."""
         return self

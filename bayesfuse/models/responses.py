@@ -82,7 +82,9 @@ def span_in_samples(x: xr.DataArray, name: str, span: float | None, least: float
 
 
 def check_slices(x: xr.DataArray, dim: str, argument: str) -> None:
-    """Refuse a dim along which the time course cannot vary."""
+    """Refuse a dim along which the time course cannot vary, and dims that the model needs."""
+    if taken := [name for name in (PADDED_TIME, "lag") if name in x.dims]:
+        raise ValueError(f"This model has its own dim {taken[0]!r}. Rename that dim of `x`.")
     choices = [name for name, size in x.sizes.items() if name != "time" and size > 1]
     if dim not in choices:
         raise ValueError(

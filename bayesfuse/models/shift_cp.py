@@ -85,7 +85,7 @@ def _delays(prior: DelayPrior, dim: str, step: float) -> TensorVariable:
     width = pm.LogitNormal(delays.WIDTH, prior.centre, prior.spread, dims="component")
     # The delays depend on the named variable, so that `pm.do` on it has an effect.
     width = pm.Deterministic("delay_scale", longest * width, dims="component") / longest
-    sharing = MOST_SHARING * pm.Beta(delays.SHARING, 1.0, 1.0, dims="component")
+    sharing = MOST_SHARING * pm.Uniform(delays.SHARING, -1.0, 1.0, dims="component")
     common = pm.Normal(delays.COMMON, dims=dim)[:, None]
     mean, sd = width * sharing * common, width * pt.sqrt(1 - sharing**2)
     weights = pm.TruncatedNormal(delays.WEIGHTS, mean, sd, lower=-1.0, upper=1.0, dims=dims)

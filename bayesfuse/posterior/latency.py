@@ -189,7 +189,7 @@ def delay_correlation(
     Each draw of the delays is correlated with the covariate, with the trials weighted at random
     (a Bayesian bootstrap). The spread thus covers both how unsure each delay is and how few the
     trials are. The covariate took no part in the fit, so unsure delays pull the result towards
-    zero, never away from it.
+    zero.
 
     Parameters
     ----------

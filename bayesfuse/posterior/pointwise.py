@@ -44,7 +44,7 @@ class Pointwise:
         self._dims = [axis.dim for axis in self._noise.axes]
         self._data = fit.modelled_data(self._noise)
         most = int(np.clip(_VISITED_CELLS // self._data.size, _FEWEST_DRAWS, _MOST_DRAWS))
-        self._chains, labels = fit.posterior.sizes["chain"], fit.posterior["draw"].values
+        self._chains, labels = fit.posterior.sizes["chain"], fit.posterior["draw"].values.tolist()
         self._draws = fit.select(draw=labels[:: -(-len(labels) * self._chains // most)]).draws()
         self.draw_count = len(self._draws["noise_sd"])
 

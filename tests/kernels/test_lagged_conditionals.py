@@ -36,8 +36,7 @@ class First:
         self.of_filters = self.response.of_filters(lags.windows(self.course, self.timing.lag_count))
 
     def of_course(self, timing):
-        own = timing.filters(self.column, 0)
-        return self.response.of_course(own, self.pair.products.weigh_slices(own))
+        return self.response.of_course(timing.filters(self.column, 0))
 
     def factor(self, position, column):
         return np.column_stack([column, self.pair.state.factors[position][:, 1]])
@@ -117,7 +116,7 @@ def test_delay_with_its_loading_integrated_out(name):
 def test_delay_scale_and_sharing(name):
     first = First(name)
     delays, common, prior = first.timing.delays[0], first.timing.common, first.timing.prior
-    values = [(0.4, 0.2), (1.3, 0.8)]
+    values = [(0.4, 0.2), (1.3, -0.8)]
     assert_same_change(
         [delay_prior.log_density(delays, common, *value, prior) for value in values],
         [first.logp(timing=first.changed(scales=s, sharings=r)) + np.log(s) for s, r in values],
@@ -125,17 +124,19 @@ def test_delay_scale_and_sharing(name):
 
 
 @pytest.mark.parametrize("name", SHIFTED)
-def test_stretch_of_delays_with_their_scale(name):
+def test_scale_and_sharing_when_the_delays_follow_them(name):
     first = First(name)
-    timing = first.timing
-    ratios, scales = timing.delays[0] / timing.scales[0], timing.scales[0] * np.array([0.9, 0.4])
-    given = (first.of_filters, first.amplitude * first.column, ratios, timing.common)
-    given += (timing.sharings[0], timing.prior)
-    logps = [first.logp(timing=first.changed(delays=s * ratios, scales=s)) for s in scales]
-    assert_same_change(
-        [delay_draws.stretch_log_density(np.log(scale), given) for scale in scales],
-        logps + (1 + len(ratios)) * np.log(scales),
-    )
+    common, own = first.timing.common, np.linspace(-1.0, 1.5, first.timing.slice_count)
+    given = (first.of_filters, first.amplitude * first.column, own, common, first.timing.prior)
+    conditional, model = [], []
+    for scale, sharing in ((0.3, 0.5), (0.5, -0.2)):
+        sd = scale * np.sqrt(1 - sharing**2)
+        moved = first.changed(
+            delays=scale * sharing * common + sd * own, scales=scale, sharings=sharing
+        )
+        conditional.append(delay_draws.spread_log_density(given, scale, sharing))
+        model.append(first.logp(timing=moved) + np.log(scale) + len(own) * np.log(sd))
+    assert_same_change(conditional, model)
 
 
 @pytest.mark.parametrize("name", SHIFTED)

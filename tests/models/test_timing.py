@@ -62,6 +62,7 @@ def test_max_delay_is_in_the_units_of_time():
         (DATA, -0.1, "must be a positive number"),
         (DATA, float("nan"), "must be a positive number"),
         (DATA.rename(trial="epoch"), 0.2, r"no such dim.*'epoch'"),
+        (DATA.rename(channel="lag"), 0.2, "its own dim 'lag'"),
         (DATA.isel(trial=[0]), 0.2, "2 or more"),
     ],
 )

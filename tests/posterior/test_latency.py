@@ -69,6 +69,16 @@ def test_correlation_allows_for_few_trials(shift_fit):
     assert float(draws.std()) == pytest.approx(27**-0.5, rel=0.4)
 
 
+def test_a_steady_component_inherits_no_correlation():
+    data, truth = bf.simulate.shift_cp((6, 64, 60), 1, 3.0, random_seed=0)
+    steady = bf.simulate.cp((6, 64, 60), 1, -12.0, random_seed=1).truth["signal"].values
+    idata = quick_fit(data + steady, 2, 300, builder=bf.models.shift_cp, noise="white")
+    correlation = bf.delay_correlation(idata, truth["delay"].values[:, 0])
+    assert correlation.sel(component=0).quantile(0.05) > 0.9
+    lower, upper = correlation.sel(component=1).quantile([0.05, 0.95])
+    assert lower < 0 < upper
+
+
 def test_labelled_covariates_are_matched_by_trial(shift_fit):
     idata, _ = shift_fit
     covariate = idata["observed_data"]["reaction_time"].reset_coords(drop=True)

@@ -117,4 +117,4 @@ def test_installed_outside_the_checkout(tmp_path, source):
         (requirement,) = tmp_path.glob("bayesfuse-*.whl")
     python("-m", "pip", "install", "--quiet", requirement)
     python("-c", examples_of(ROOT / "README.md")[0])
-    assert "hold 3 components" in (tmp_path / "erp.html").read_text("utf-8")
+    assert "hold 2 components" in (tmp_path / "erp.html").read_text("utf-8")

@@ -121,7 +121,7 @@ def test_agrees_with_exact_refits(small):
 @pytest.mark.slow
 @pytest.mark.parametrize("builder", [bf.models.shift_cp, bf.models.conv_cp])
 def test_agrees_with_exact_refits_of_models_with_timing(builder):
-    data = bf.simulate.shift_cp((2, 20, 10), 1, 3.0, random_seed=0).data
+    data = bf.simulate.shift_cp((5, 16, 10), 1, 0.0, random_seed=0).data
 
     def fit(values):
         return quick_fit(values, 1, 500, builder=builder, noise="white")

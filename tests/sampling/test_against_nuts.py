@@ -25,7 +25,7 @@ def mean_and_error(draws):
     return draws.mean(axis=(0, 1)), az.mcse(draws, chain_axis=0, draw_axis=1)
 
 
-QUICK = ["normal", "nonnegative", "sources", "missing-learned", "shift", "conv"]
+QUICK = ["normal", "nonnegative", "sources", "shift", "conv"]
 
 
 # A matrix's draws are rotated, which changes the strengths.

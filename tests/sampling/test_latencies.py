@@ -12,6 +12,8 @@ from scipy.stats import spearmanr
 
 import bayesfuse as bf
 
+LOW_PASS = butter(8, 30, fs=128, output="sos")
+
 quick_shift = functools.partial(quick_fit, builder=bf.models.shift_cp, max_delay=0.2)
 default_shift = functools.partial(default_fit, builder=bf.models.shift_cp, max_delay=0.2)
 
@@ -126,8 +128,7 @@ def background(changes, rng):
     size, times = float(data.std()), data["time"].values[:, None]
     if "low-passed" in changes:
         whole = bf.as_tensor(bf.datasets.eeglab_epochs()).values
-        low_pass = butter(8, 30, fs=128, output="sos")
-        data = data.copy(data=sosfiltfilt(low_pass, whole, axis=1)[:, :128])
+        data = data.copy(data=sosfiltfilt(LOW_PASS, whole, axis=1)[:, :128])
     if "re-referenced" in changes:
         data = data - data.mean("channel")
     if "drifting" in changes:
@@ -171,19 +172,25 @@ def test_planted_response(changes):
 @pytest.mark.slow
 @pytest.mark.usefixtures("real_data")
 @pytest.mark.parametrize("delay_sd", [0.04, 0.0])
-@pytest.mark.parametrize("source", ["simulated", "planted"])
+@pytest.mark.parametrize("source", ["simulated", "planted in simulated EEG", "planted in real EEG"])
 def test_loo_prefers_shift_cp_only_with_jitter(source, delay_sd):
     if source == "simulated":
         data, _ = bf.simulate.shift_cp(delay_sd=delay_sd, random_seed=20)
     else:
         noise = background("re-referenced low-passed", None)
+        if "simulated" in source:
+            noise = bf.simulate.eeg(snr_db=-200.0, random_seed=20).data
+            noise = noise.copy(data=sosfiltfilt(LOW_PASS, noise - noise.mean("channel"), axis=1))
         data, _ = bf.simulate.planted_erp(noise, delay_sd=delay_sd, random_seed=20)
     fits = {"cp": default_fit(data), "shift": default_shift(data)}
     row = bf.compare(fits, progressbar=False, reference="cp", round_to="none").loc["shift"]
     order = order_of(fits["shift"])
     print(f"{source}, jitter {delay_sd}: {row.elpd_diff:.0f} +- {row.dse:.0f}, order {order}")
-    assert row.elpd_diff > 4 * row.dse if delay_sd else row.elpd_diff < 2 * row.dse
-    assert source == "planted" or order == 2
+    assert (row.elpd_diff > 4 * row.dse) == bool(delay_sd)
+    # The real background holds blinks, which are components too and do come at varying times.
+    if "real" not in source:
+        assert order == (2 if source == "simulated" else 1)
+        assert delay_sd or row.elpd_diff < 2 * row.dse
 
 
 @pytest.mark.slow

@@ -83,7 +83,11 @@ class Filters(Timing):
         energy = np.cumsum(np.sum(filters**2, axis=0))
         ends = np.searchsorted(energy, energy[-1] * np.array([_STRAY_ENERGY, 1 - _STRAY_ENERGY]))
         earlier = int((ends.sum() - self.lag_count + 1) / 2)
-        return self, np.roll(filters, -earlier, axis=1).ravel(), float(earlier)
+        return self, self.rolled(column, earlier), float(earlier)
+
+    def rolled(self, column: np.ndarray, earlier: int) -> np.ndarray:
+        """Return a component's column with every coefficient some lags earlier, round the ends."""
+        return np.roll(column.reshape(self.slice_count, -1), -earlier, axis=1).ravel()
 
     def update(
         self,

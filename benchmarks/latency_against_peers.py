@@ -58,7 +58,7 @@ def woody(trials: xr.DataArray, peak: float) -> np.ndarray:
 def one_restart(values: np.ndarray, rank: int, share: float, seed: int) -> tuple[float, np.ndarray]:
     np.random.seed(seed)  # noqa: NPY002 (tensortools draws from the global generator)
     signed = {"u_nonneg": False, "v_nonneg": False}
-    fit = fit_shifted_cp(values, rank, max_shift_axis0=share, boundary="wrap", **signed)
+    fit = fit_shifted_cp(values.copy(), rank, max_shift_axis0=share, boundary="wrap", **signed)
     return fit.loss_hist[-1], fit.u_s
 
 

@@ -129,7 +129,8 @@ def test_agrees_with_exact_refits_of_models_with_timing(builder):
     result = bf.loo(fit(data), **QUIET)
     exact, found = refitted_score(data, 0, fit), float(result.elpd_i[0])
     print(f"{builder.__name__}: {found:.2f} against {exact:.2f}; p is {result.p / 10:.1f} a trial")
-    assert found == pytest.approx(exact, abs=1.0)
+    # Leaving nothing out would be off by the whole penalty.
+    assert found == pytest.approx(exact, abs=result.p / 10 / 4)
 
 
 def test_predicts_the_score_of_new_noise_under_learned_noise():

@@ -22,7 +22,7 @@ _WORTHWHILE = 0.15
 
 
 def add_filtered(rng: Generator, problem: Problem, state: State) -> State:
-    """Add a response with one delay in each slice, as filters that have adjusted to the residual."""
+    """Add a response with one delay in each slice, as filters adjusted to the residual."""
     filters, residual = cast(Filters, problem.timing), residual_of(problem, state)
     prior = DelayPrior(max(filters.lag_count - 1, 0.5) / 2, -1.0, 1.0)
     delays = Delays.empty(filters.slice_axis, filters.time_axis, filters.slice_count, prior)

@@ -48,8 +48,7 @@ class Pointwise:
         self._draws = fit.select(draw=labels[:: -(-len(labels) * self._chains // most)]).draws()
         self.draw_count = len(self._draws["noise_sd"])
 
-        self._missing = np.isnan(self._data)
-        inside = self._missing.copy()
+        inside = np.isnan(self._data)
         for position, axis in enumerate(self._noise.axes):
             inside &= along(axis.present, position, inside.ndim)
         self._gaps = find_gaps(inside, self._noise, True) if self._noise.correlated else None
@@ -58,7 +57,7 @@ class Pointwise:
         self._subspace = None if covariance or inside.any() else channel_subspace(fit.data)
         self._data = np.nan_to_num(self._data)
         if self._gaps:
-            self._data = self._signal(0) + self._filled(0, _FIRST_PASSES)
+            self._data = self._signal(0) + self._filled(0, self._noise_of(0), _FIRST_PASSES)
 
         scored = np.ones([1] * inside.ndim, bool)
         for position, axis in enumerate(self._noise_of(0).axes):
@@ -80,11 +79,11 @@ class Pointwise:
     def _signal(self, k: int) -> np.ndarray:
         return self._fit.predict({n: v[k : k + 1] for n, v in self._draws.items()}, self._dims)
 
-    def _filled(self, k: int, passes: int) -> np.ndarray:
+    def _filled(self, k: int, noise: Noise, passes: int) -> np.ndarray:
         residual = self._signal(k)
         np.subtract(self._data, residual, out=residual)
         if self._gaps and self._gaps.blocks:
-            densities.fill(self._noise_of(k), self._gaps.blocks, residual, passes)
+            densities.fill(noise, self._gaps.blocks, residual, passes)
         return residual
 
     def _pool(self, terms: np.ndarray) -> np.ndarray:
@@ -99,7 +98,7 @@ class Pointwise:
     def of_draw(self, k: int) -> np.ndarray:
         """Return one draw's log likelihood: (cluster, block)."""
         noise = self._noise_of(k)
-        terms = densities.log_densities(noise, self._filled(k, _LATER_PASSES))
+        terms = densities.log_densities(noise, self._filled(k, noise, _LATER_PASSES))
         if self._gaps and self._gaps.blocks:
             densities.marginalise(noise, self._gaps.blocks, terms)
         if self._unscored is not None:

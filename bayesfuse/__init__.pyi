@@ -1,3 +1,4 @@
+from . import fusion as fusion
 from . import models as models
 from .data import datasets as datasets
 from .data import simulate as simulate

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
 
+from bayesfuse.data.simulated_modalities import modalities as modalities
 from bayesfuse.data.tensor import as_tensor
 
 Seed = int | np.random.Generator | None

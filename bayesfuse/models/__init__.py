@@ -3,6 +3,7 @@
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.models.conv_cp import conv_cp
 from bayesfuse.models.cp import cp
+from bayesfuse.models.fusion_hypothesis import fusion_hypothesis
 from bayesfuse.models.shift_cp import shift_cp
 
-__all__ = ["Hyperpriors", "conv_cp", "cp", "shift_cp"]
+__all__ = ["Hyperpriors", "conv_cp", "cp", "fusion_hypothesis", "shift_cp"]

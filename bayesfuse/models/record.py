@@ -100,7 +100,9 @@ def blueprint_of(model: pm.Model) -> Blueprint:
     for variable in model.basic_RVs:
         if hasattr(variable.tag, "blueprint"):
             return variable.tag.blueprint
-    raise ValueError("`model` did not come from bf.models. Sample other models with pm.sample.")
+    raise ValueError(
+        "`model` is no decomposition from bf.models. Sample other models with pm.sample."
+    )
 
 
 def decomposition_named(name: str) -> Decomposition:

@@ -1,4 +1,4 @@
-"""Compare decompositions by how well they predict what is left out."""
+"""Compare models by how well they predict what is left out."""
 
 import math
 import warnings
@@ -15,9 +15,11 @@ from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
 from bayesfuse.posterior.pointwise import Pointwise
-from bayesfuse.sampling.fit import Fit
+from bayesfuse.posterior.subjectwise import subject_loo
+from bayesfuse.sampling.fit import Fit, is_hypothesis
+from bayesfuse.sampling.hypothesis import HypothesisFit
 
-_FEWEST_DRAWS = 25
+FEWEST_DRAWS = 25
 # Importance weights whose logs vary less than this need no smoothing.
 _HARMLESS_VARIANCE = 0.25
 _MOST_SMOOTHED = 10_000
@@ -30,6 +32,8 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
     correlated noise it is their innovations: what the earlier samples and the other channels do
     not already say. So a low-pass filter or an average reference does not give the answer away.
     Results are summed by trial, which makes standard errors allow for trials that differ.
+
+    For a fusion hypothesis it is a subject with its group, and a high Pareto k leads to a refit.
 
     Parameters
     ----------
@@ -45,13 +49,15 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
         `good_k` holds something that only its own cells explain, such as an artefact that has a
         component to itself, and its score is too optimistic.
     """
-    fit = Fit(idata)
-    pointwise = Pointwise(fit)
-    if pointwise.draw_count < _FEWEST_DRAWS:
+    fit = _view(idata)
+    if (count := fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"]) < FEWEST_DRAWS:
         raise ValueError(
-            f"LOO needs at least {_FEWEST_DRAWS} draws, and the fit has {pointwise.draw_count}. "
+            f"LOO needs at least {FEWEST_DRAWS} draws, and the fit has {count}. "
             "Raise `draws` in bf.sample."
         )
+    if isinstance(fit, HypothesisFit):
+        return subject_loo(fit, None, progressbar)
+    pointwise = Pointwise(fit)
     first, changes = pointwise.of_all_draws(progressbar)
     by_cluster = np.moveaxis(changes, 2, 0)
     held_out, fitted, variances = np.array(list(map(_unsmoothed, by_cluster))).swapaxes(0, 1)
@@ -76,6 +82,10 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
         elpd_i=scores.assign_attrs(scored_values=int(pointwise.sizes.sum())),
         pareto_k=worst,
     )
+
+
+def _view(idata: xr.DataTree) -> Fit | HypothesisFit:
+    return HypothesisFit(idata) if is_hypothesis(idata) else Fit(idata)
 
 
 def _log_mean_exp(values: np.ndarray, axis: int) -> np.ndarray:
@@ -131,7 +141,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ValueError("`fits` must name two or more fits, as in {'cp': first, 'shift': second}.")
-    _check_same_data({name: Fit(idata).data for name, idata in fits.items()})
+    _check_same_data({name: _view(idata).data for name, idata in fits.items()})
     results = {name: loo(idata, progressbar=progressbar) for name, idata in fits.items()}
     counts = {name: (r.elpd_i.attrs["scored_values"], r.elpd_i.size) for name, r in results.items()}
     if len(set(counts.values())) > 1:
@@ -139,6 +149,11 @@ def compare(
             "The fits' noise models treat the data's missing cells or dependent channels too "
             "differently for their densities to be compared. Give them the same `noise`."
         )
+    return ranked(results, **options)
+
+
+def ranked(results: Mapping[str, ELPDDataLOO], **options: Any) -> pd.DataFrame:
+    """Return ArviZ's comparison of scores for the same units."""
     # Stacking exponentiates the scores, and those of whole trials would overflow.
     best = np.max([result.elpd_i for result in results.values()], axis=0)
     centred = {name: replace(r, elpd_i=r.elpd_i - best) for name, r in results.items()}

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfuse.data.formats import check_format, format_stamp
 from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.activity import is_active
 from bayesfuse.kernels.dither import dither_for
@@ -19,8 +19,8 @@ from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.noise_structure import unit_noise
 from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named, timing_of
 
-FORMAT_VERSION = 1
 SAMPLE_DIMS = ("chain", "draw")
+HYPOTHESIS = "fusion_hypothesis"
 
 _BASIS = "noise_basis"
 
@@ -62,12 +62,16 @@ def data_groups(blueprint: Blueprint, taken: set[Hashable]) -> dict[str, xr.Data
 
 def stamp(blueprint: Blueprint, min_share: float, **notes: Any) -> dict[str, Any]:
     """Return the attributes that name a fit's format, model and settings."""
-    return {
-        "bayesfuse_format": FORMAT_VERSION,
-        "bayesfuse_version": version("bayesfuse"),
+    return format_stamp() | {
         "bayesfuse_model": blueprint.decomposition.name,
         "bayesfuse_settings": json.dumps(blueprint.settings | {"min_share": min_share} | notes),
     }
+
+
+def is_hypothesis(idata: Any) -> bool:
+    """Return whether this is the fit of a fusion hypothesis, and not of a decomposition."""
+    has_posterior = isinstance(idata, xr.DataTree) and "posterior" in idata.children
+    return has_posterior and idata["posterior"].attrs.get("bayesfuse_model") == HYPOTHESIS
 
 
 class Fit:
@@ -81,11 +85,12 @@ class Fit:
                 f"Expected a fit from bf.sample, but got a {type(idata).__name__} that is not "
                 "one. Reload a saved fit with arviz.from_netcdf(path)."
             )
-        if attrs["bayesfuse_format"] > FORMAT_VERSION:
-            raise ValueError(
-                f"The fit has format {attrs['bayesfuse_format']}, and this bayesfuse reads up to "
-                f"{FORMAT_VERSION}. Upgrade bayesfuse."
+        if is_hypothesis(idata):
+            raise TypeError(
+                "This is the fit of a fusion hypothesis, which has no components. Read it with "
+                "ArviZ, bf.loo or bf.compare, or use bf.fusion.compare_hypotheses."
             )
+        check_format(attrs)
         self.idata = idata
         self.posterior = idata["posterior"].to_dataset().load()
         self.data = idata["observed_data"].to_dataset()[OBSERVED].load()

@@ -1,6 +1,5 @@
-"""Draw from a decomposition's posterior."""
+"""Draw from the posterior of a model that a builder made."""
 
-import numbers
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +10,16 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from bayesfuse.data.arguments import check_counts
 from bayesfuse.kernels.activity import MIN_SHARE, check_min_share
+from bayesfuse.models.fusion_hypothesis import hypothesis_of
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling import assemble
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
+from bayesfuse.sampling.hypothesis import HypothesisFit, is_as_built, sample_hypothesis
 from bayesfuse.sampling.progress import busy
 from bayesfuse.sampling.step import KernelStep
 from bayesfuse.sampling.trace import PointTrace, evaluate
@@ -45,6 +47,7 @@ def sample(
 
     Each chain searches for a mode from its own random start, and then runs the model's Gibbs
     kernel. If the model was edited, the variables that the edits involve go to PyMC's own steps.
+    A fusion hypothesis has no components and needs no search; if edited, all of it goes to NUTS.
 
     Parameters
     ----------
@@ -76,20 +79,43 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        The groups `posterior`, `sample_stats`, `observed_data` and `constant_data`.
+        The groups `posterior`, `sample_stats`, `observed_data` and `constant_data`. A fusion
+        hypothesis has `log_likelihood` in place of `sample_stats`.
     """
-    _check_counts(draws=draws, chains=chains, cores=cores, sweeps=sweeps)
-    _check_counts(least=0, tune=tune)
+    check_counts(draws=draws, chains=chains, cores=cores, sweeps=sweeps)
+    check_counts(least=0, tune=tune)
     check_min_share(min_share)
     if unknown := sorted(set(options) - set(_PASSED_ON)):
         raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
+    rng = np.random.default_rng(random_seed)
+    if hypothesis := hypothesis_of(model):
+        if not is_as_built(model, hypothesis):
+            return pm.sample(
+                draws,
+                tune=500 if tune is None else tune,
+                chains=chains,
+                cores=cores,
+                random_seed=rng,
+                progressbar=progressbar,
+                initvals=initvals,
+                target_accept=target_accept,
+                compute_convergence_checks=compute_convergence_checks,
+                model=model,
+                **options,
+            )
+        if initvals or options.keys() - {"quiet"}:
+            raise ValueError("`initvals` and PyMC's own options are for edited fusion hypotheses.")
+        lengths = (draws, tune, chains, sweeps)
+        idata = sample_hypothesis(model, hypothesis, *lengths, rng, cores, progressbar)
+        if compute_convergence_checks:
+            HypothesisFit(idata).warn_if_unsettled()
+        return idata
     blueprint = current_blueprint(model)
     edits = Edits(model, blueprint)
     edited = bool(blueprint.problem.frozen)
     if initvals and not edited:
         raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
     tune = (500 if edited else 250) if tune is None else tune
-    rng = np.random.default_rng(random_seed)
     stored = assemble.stored_variables(model, blueprint)
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
@@ -120,12 +146,6 @@ def sample(
     if compute_convergence_checks and (found := concerns(Fit(idata))):
         warnings.warn("\n".join(found), ConvergenceWarning, stacklevel=2)
     return idata
-
-
-def _check_counts(least: int = 1, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and count >= least):
-            raise ValueError(f"`{name}` must be a whole number of at least {least}, not {count!r}.")
 
 
 def _plan(

@@ -1,0 +1,5 @@
+"""At which level to fuse modalities: pipelines, permutation tests and Bayesian hypotheses."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

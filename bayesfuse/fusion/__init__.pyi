@@ -1,0 +1,14 @@
+from .classifier import FusionClassifier as FusionClassifier
+from .curves import learning_curves as learning_curves
+from .hypotheses import compare_hypotheses as compare_hypotheses
+from .permutation import permutation_test as permutation_test
+from .rbm import GaussianRBM as GaussianRBM
+from .reading import Modalities as Modalities
+from .reading import read_modalities as read_modalities
+from .results import HypothesisComparison as HypothesisComparison
+from .results import PermutationTest as PermutationTest
+from .results import contrast_table as contrast_table
+from .results import error_table as error_table
+from .results import load as load
+from .study import run_study as run_study
+from .surrogates import make_dataset as make_dataset

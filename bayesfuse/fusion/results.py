@@ -1,0 +1,206 @@
+"""What the fusion methods return. Each result is an xarray object or wraps one, so it saves whole."""
+
+import json
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfuse.data.formats import check_format, format_stamp, replacing
+from bayesfuse.data.modalities import Modalities
+
+# What "detectable" means: found this often, at this level of significance.
+POWER = 0.8
+ALPHA = 0.05
+
+KIND = "bayesfuse_result"
+
+
+def stamp(kind: str, data: Modalities, **settings: Any) -> dict[str, Any]:
+    """Return the attributes that name a result's format, kind, data and settings."""
+    return format_stamp() | {
+        KIND: kind,
+        "bayesfuse_data": json.dumps(data.describe()),
+        "bayesfuse_settings": json.dumps(settings, default=int),
+    }
+
+
+def stored_table(table: pd.DataFrame) -> xr.Dataset:
+    """Return a table in types that netCDF holds."""
+    dim = table.index.name or "row"
+    columns = {name: (dim, np.array(table[name].tolist())) for name in table}
+    return xr.Dataset(columns, {dim: table.index.tolist()})
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Result:
+    tree: xr.DataTree
+    features: str = "all"
+
+    @property
+    def selected(self) -> Self:
+        """The same result for each modality's selected features."""
+        return replace(self, features="selected")
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        """The format, the data's description and the settings."""
+        return self.tree.attrs
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save the result, for all features and the selected ones; `load` reads it back."""
+        with replacing(path) as unfinished:
+            self.tree.to_netcdf(unfinished, engine="h5netcdf")
+
+
+class PermutationTest(_Result):
+    """What `permutation_test` returns."""
+
+    @property
+    def p_value(self) -> float:
+        """The p-value of independence. With several pairs, the least after Holm's adjustment."""
+        return float(self.table["p_holm"].min())
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each pair of modalities.
+
+        `subjects` have both, and `movable` of them had anyone to change places with. `detectable`
+        is about the correlation of the two leading principal components that the test would find
+        4 times in 5. A pair with too few subjects has NaN.
+        """
+        own = self.tree.dataset.sel(features=self.features, drop=True).drop_vars("null")
+        columns = ["statistic", "p_value", "p_holm", "subjects", "movable", "detectable"]
+        return own.to_dataframe()[columns]
+
+    @property
+    def null(self) -> xr.DataArray:
+        """The statistic under permutation: (pair, permutation)."""
+        return self.tree.dataset["null"].sel(features=self.features)
+
+    def __repr__(self) -> str:
+        everything = replace(self, features="all")
+        return (
+            f"Independence given the label: p = {everything.p_value:.3g} on all features, and "
+            f"{self.selected.p_value:.3g} on the selected ones. By pair, on {self.features} "
+            f"features:\n{self.table.to_string(float_format='{:.3g}'.format)}"
+        )
+
+
+class HypothesisComparison(_Result):
+    """What `compare_hypotheses` returns. Intervals are the central 90%."""
+
+    def _part(self, name: str) -> Any:
+        # Where selection would keep every feature, there is only the one comparison.
+        return self.tree[f"{self.features if self.features in self.tree.children else 'all'}/{name}"]
+
+    def _table(self, name: str) -> pd.DataFrame:
+        return self._part(name).to_dataset().to_dataframe().rename_axis(None)
+
+    @property
+    def verdict(self) -> str:
+        """The simplest of "late", "intermediate" and "early" within two SEs of the best LOO."""
+        return str(self._part("scores").attrs["verdict"])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """ArviZ's comparison, with each model's number of `refits` and its worst `r_hat`."""
+        return self._table("table")
+
+    @property
+    def fits(self) -> dict[str, xr.DataTree]:
+        """Each level's fit, for ArviZ."""
+        return {level: fit.copy() for level, fit in self._part("fits").children.items()}
+
+    @property
+    def elpd_i(self) -> xr.DataArray:
+        """Each level's score for each subject, or group, that was left out."""
+        return self._part("scores")["elpd_i"]
+
+    @property
+    def canonical_correlations(self) -> pd.DataFrame:
+        """Each pair's highest correlation between weighted sums of their features.
+
+        `detectable` is about the value that would move the verdict off late 4 times in 5. This
+        and the next two tables come from the early model if that is the verdict, and otherwise
+        from the intermediate one. They are never exactly zero, whatever the truth.
+        """
+        return self._table("canonical_correlations")
+
+    @property
+    def shared_variance(self) -> pd.DataFrame:
+        """The share of each feature's residual variance that the other modalities explain."""
+        return self._table("shared_variance")
+
+    @property
+    def links(self) -> pd.DataFrame:
+        """The strongest residual correlations between features of different modalities."""
+        return self._table("links")
+
+    def __repr__(self) -> str:
+        everything, table = replace(self, features="all"), self.table[["elpd_diff", "dse", "p"]]
+        return (
+            f"Verdict: {everything.verdict} on all features, and {self.selected.verdict} on the "
+            f"selected ones. LOO on {self.features} features:\n{table.round(1).to_string()}"
+        )
+
+
+def load(path: str | PathLike[str]) -> xr.Dataset | PermutationTest | HypothesisComparison:
+    """Read a study, learning curves, a permutation test or a comparison that `to_netcdf` saved."""
+    tree = xr.load_datatree(path)
+    if KIND not in tree.attrs:
+        raise ValueError(f"{path} holds no result of bf.fusion. Read a fit with arviz.from_netcdf.")
+    check_format(tree.attrs)
+    wrapper = {"permutation": PermutationTest, "comparison": HypothesisComparison}
+    return wrapper[tree.attrs[KIND]](tree) if tree.attrs[KIND] in wrapper else tree.to_dataset()
+
+
+def of_kind(result: Any, kind: str, maker: str) -> Any:
+    """Return `result`, if the function `maker` made it."""
+    attrs = getattr(result, "attrs", {})
+    if attrs.get(KIND) != kind:
+        raise TypeError(f"Expected what bf.fusion.{maker} returns, not this {type(result).__name__}.")
+    check_format(attrs)
+    return result
+
+
+def error_table(study: xr.Dataset) -> pd.DataFrame:
+    """Return a study's errors, with 95% intervals and the hidden sizes that were chosen most.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each data set and level, and for each modality alone, under the data set "alone".
+    """
+    rows, units = {}, of_kind(study, "study", "run_study")["hidden_units"].values
+    for dataset in study["dataset"].values.tolist():
+        for level in study["level"].values.tolist():
+            cell = study.sel(dataset=dataset, level=level)
+            sizes = units[np.nanargmax(cell["chosen"].values)][: 1 if level == "early" else None]
+            rows[dataset, level] = (cell["error"], cell["error_interval"], sizes)
+    for name in study["modality"].values.tolist():
+        cell = study.sel(modality=name)
+        sizes = cell["hidden_size"].values[[cell["single_chosen"].values.argmax()]]
+        rows["alone", name] = (cell["single_error"], cell["single_error_interval"], sizes)
+    return pd.DataFrame(
+        [(float(e.mean()), *bounds.values, tuple(s.tolist())) for e, bounds, s in rows.values()],
+        pd.MultiIndex.from_tuples(rows, names=["dataset", "level"]),
+        ["error", "lower", "upper", "hidden_units"],
+    )
+
+
+def contrast_table(study: xr.Dataset) -> pd.DataFrame:
+    """Return a study's differences in error, within and across data sets.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each `difference` with its 95% interval, its `p_value`, and `p_holm`, which allows for the
+        number of contrasts. Under the paper's protocol they are two-sample t-tests on the repeats.
+    """
+    lower, upper = of_kind(study, "study", "run_study")["difference_interval"].values.T
+    table = study[["difference", "p_value", "p_holm"]].to_dataframe().assign(lower=lower, upper=upper)
+    return table[["difference", "lower", "upper", "p_value", "p_holm"]]

@@ -1,0 +1,48 @@
+"""What is known in closed form when the blocks are uncoupled and the data complete."""
+
+import numpy as np
+from scipy.special import multigammaln
+
+from bayesfuse.kernels.dependence import Problem, least_squares
+
+# The prior may add at most this share to the variance in any direction. A prior that inflated a
+# direction in two modalities would let a coupling win by undoing that.
+_MOST_INFLATION = 0.25
+
+
+def _block_evidence(scatter: np.ndarray, count: float, delta: float) -> float:
+    width = len(scatter)
+    prior, posterior = (width + delta) / 2, (width + delta + count) / 2
+    _, log_determinant = np.linalg.slogdet(scatter + (delta - 1) * np.eye(width))
+    gammas = multigammaln(posterior, width) - multigammaln(prior, width)
+    scales = prior * width * np.log(delta - 1) - posterior * log_determinant
+    return float(gammas + scales - count * width / 2 * np.log(np.pi))
+
+
+def exact_scores(problem: Problem, units: list[np.ndarray]) -> np.ndarray:
+    """Return each unit's log density given the other subjects: a ratio of two evidences."""
+    joined, terms = np.hstack([problem.design, problem.values]), problem.design.shape[1]
+    products = joined.T @ joined
+    products[:terms, :terms] = problem.term_precision
+
+    def evidence(products: np.ndarray, count: int) -> float:
+        precision, cross = products[:terms, :terms], products[:terms, terms:]
+        scatter = products[terms:, terms:] - cross.T @ np.linalg.solve(precision, cross)
+        total = -len(scatter) / 2 * np.linalg.slogdet(precision)[1]
+        delta = problem.layout.delta
+        return total + sum(_block_evidence(scatter[b, b], count, delta) for b in problem.blocks)
+
+    others = [evidence(products - joined[u].T @ joined[u], len(joined) - len(u)) for u in units]
+    return evidence(products, len(joined)) - np.array(others)
+
+
+def best_delta(late: Problem) -> float:
+    """Return the concentration with the highest evidence for the modalities on their own."""
+    _, covariance = least_squares(late)
+    counts = [np.mean(np.sum(~np.isnan(late.values[:, own]), axis=0)) for own in late.blocks]
+    scatters = [n * covariance[own, own] for n, own in zip(counts, late.blocks, strict=True)]
+    most = _MOST_INFLATION * min(np.linalg.eigvalsh(scatter)[0] for scatter in scatters)
+    return max(
+        (1 + most * np.geomspace(1e-3, 1, 31)).tolist(),
+        key=lambda delta: sum(map(_block_evidence, scatters, counts, [delta] * len(counts))),
+    )

@@ -1,0 +1,71 @@
+"""A fusion hypothesis's score for each subject that is left out, with its whole group."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDDataLOO
+from scipy.special import logsumexp
+
+from bayesfuse.kernels import dependence
+from bayesfuse.kernels.dependence_evidence import exact_scores
+from bayesfuse.kernels.dependence_gaps import log_likelihood
+from bayesfuse.sampling.hypothesis import HypothesisFit
+from bayesfuse.sampling.parallel import in_parallel
+
+_GOOD_K = 0.7
+_REFIT_TUNE = 40
+
+
+def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELPDDataLOO:
+    """Return LOO in closed form, or by importance sampling with a refit wherever that is unsafe.
+
+    The coordinate `method` of `elpd_i` says which. An exact score's Pareto k is 0.
+    """
+    dim = "group" if "group" in fit.data.coords else "subject"
+    codes, labels = pd.factorize(fit.data[dim].values)
+    units = [np.flatnonzero(codes == code) for code in range(len(labels))]
+    by_unit = np.array([fit.log_likelihood[..., unit].sum(axis=-1).ravel() for unit in units])
+    count, problem = by_unit.shape[1], fit.problem
+    good_k = min(1 - 1 / math.log10(count), _GOOD_K)
+    if problem.factors or np.isnan(problem.values).any():
+        log_weights, pareto_k = array_stats.psislw(by_unit)
+        scores = logsumexp(log_weights + by_unit, axis=1)
+        unsafe = ~(pareto_k <= good_k)
+        jobs = [(int(i), units[i]) for i in np.flatnonzero(unsafe)]
+        message = f"Refitting the {fit.settings['level']} model"
+        starts = [fit.final_state(chain) for chain in range(fit.posterior.sizes["chain"])]
+        scores[unsafe] = in_parallel(
+            lambda job: _refitted(fit, starts[job[0] % len(starts)], *job),
+            jobs,
+            cores,
+            message,
+            progressbar,
+        )
+        pareto_k[unsafe], method = 0.0, np.where(unsafe, "refit", "importance")
+    else:
+        scores, pareto_k = exact_scores(problem, units), np.zeros(len(units))
+        method = np.full(len(units), "closed form")
+    coords = {dim: labels, "method": (dim, method)}
+    return ELPDDataLOO(
+        elpd=float(scores.sum()),
+        se=float(np.sqrt(scores.size * scores.var())),
+        p=float(np.sum(logsumexp(by_unit, axis=1) - np.log(count) - scores)),
+        n_samples=count,
+        n_data_points=scores.size,
+        scale="log",
+        warning=False,
+        good_k=good_k,
+        elpd_i=xr.DataArray(scores, coords, dim, attrs={"scored_values": int(fit.data.count())}),
+        pareto_k=xr.DataArray(pareto_k, coords, dim),
+    )
+
+
+def _refitted(fit: HypothesisFit, state: dependence.State, index: int, unit: np.ndarray) -> float:
+    rng, problem = np.random.default_rng([fit.settings["refit_seed"], index]), fit.problem
+    others, own = problem.of(np.delete(np.arange(len(problem.values)), unit)), problem.of(unit)
+    draws = dependence.run(rng, others, state, _REFIT_TUNE + fit.posterior.sizes["draw"])
+    scores = log_likelihood(own.values, own.design, draws.effects, draws.precision)[_REFIT_TUNE:]
+    return float(logsumexp(scores.sum(axis=1)) - np.log(len(scores)))

@@ -74,8 +74,16 @@ class Modalities:
     @cached_property
     def nuisance(self) -> pd.DataFrame:
         """The covariates and the site as numbers, with a column for each category but the first."""
-        terms = self.covariates if self.site is None else self.covariates.assign(site=self.site.astype(str))
-        return pd.get_dummies(terms, prefix_sep="=", drop_first=True, dtype=float) if terms.size else terms
+        terms = (
+            self.covariates
+            if self.site is None
+            else self.covariates.assign(site=self.site.astype(str))
+        )
+        return (
+            pd.get_dummies(terms, prefix_sep="=", drop_first=True, dtype=float)
+            if terms.size
+            else terms
+        )
 
     @cached_property
     def design(self) -> pd.DataFrame:

@@ -145,7 +145,9 @@ def _text_rows(path: Path) -> tuple[dict[int, list[Any]], str]:
         reader = _split((line.strip(" \n") + "\n" for line in lines), separator)
         return {reader.line_num: row for row in reader}, separator
     except csv.Error as error:
-        raise ValueError(f"{path} cannot be split into cells ({error}). Check its quotes.") from None
+        raise ValueError(
+            f"{path} cannot be split into cells ({error}). Check its quotes."
+        ) from None
 
 
 def _from_rows(

@@ -80,7 +80,9 @@ def modalities(
         basis = np.linalg.qr(rng.normal(size=(width, strong)))[0]
         mixing = basis * np.sqrt(0.3 + width / 4 / np.arange(1, strong + 1))
         scores, noise = rng.normal(size=(n_subjects, strong)), rng.normal(size=(n_subjects, width))
-        scores[:, :rank] = np.sqrt(1 - correlation) * scores[:, :rank] + np.sqrt(correlation) * factors
+        scores[:, :rank] = (
+            np.sqrt(1 - correlation) * scores[:, :rank] + np.sqrt(correlation) * factors
+        )
         means.append(rng.normal(0, effect, (n_classes, width)) * (np.arange(width) < strong))
         loadings.append(np.sqrt(correlation) * mixing[:, :rank])
         values = means[-1][labels] + scores @ mixing.T + (noise - noise @ basis @ basis.T) / 2

@@ -86,7 +86,9 @@ def key_sheets(sheets: dict[str, Sheet], id_column: IdColumn, aside: set[str]) -
                 "for each subject (NaN where a modality is missing)."
             )
         else:
-            keyed[name] = Keyed(sheet, [], dict(zip(first.rows, numbered.rows.values(), strict=True)))
+            keyed[name] = Keyed(
+                sheet, [], dict(zip(first.rows, numbered.rows.values(), strict=True))
+            )
     return {name: keyed[name] for name in sheets}
 
 
@@ -97,7 +99,9 @@ def _id_columns(sheet: Sheet, wanted: list[str], sheets: dict[str, Sheet]) -> li
         if len(named) == len(wanted):
             return named
         if sheet.is_file or (named and not index):
-            raise ValueError(f"{sheet.source} lacks `id_column` {wanted}: it has {sheet.listing()}.")
+            raise ValueError(
+                f"{sheet.source} lacks `id_column` {wanted}: it has {sheet.listing()}."
+            )
         return index
     if any(index):
         return index

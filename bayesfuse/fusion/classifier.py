@@ -163,7 +163,11 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
             if self.level != "early":
                 warnings.warn("Without `modalities`, there is nothing to fuse.", stacklevel=3)
             given = [features]
-        named = dict(given) if isinstance(given, Mapping) else dict(enumerate(np.array(given, object, ndmin=1) if np.isscalar(given) else given))
+        named = (
+            dict(given)
+            if isinstance(given, Mapping)
+            else dict(enumerate(np.array(given, object, ndmin=1) if np.isscalar(given) else given))
+        )
         if all(isinstance(width, int | np.integer) for width in named.values()):
             if sum(named.values()) != len(features):
                 raise ValueError(
@@ -175,12 +179,15 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         columns = {name: self._positions(own) for name, own in named.items()}
         used = np.concatenate([*columns.values(), self._terms])
         if not all(map(len, columns.values())) or len(set(used)) < len(used):
-            raise ValueError("Each of `modalities` needs columns that are its own, and no covariates.")
+            raise ValueError(
+                "Each of `modalities` needs columns that are its own, and no covariates."
+            )
         return columns
 
 
-def settings_from(options: Mapping[str, Any]) -> Settings:
+def settings_from(options: Mapping[str, Any], protocol: str) -> Settings:
     """Return the pipeline's settings, from keywords that `FusionClassifier` also takes."""
     if unknown := sorted(set(options) - set(_SHARED)):
         raise TypeError(f"Unknown arguments {unknown}. The pipeline's settings are {_SHARED}.")
-    return checked_settings(FusionClassifier(**options))
+    published: dict[str, Any] = {"output": "binary"} if protocol == "paper" else {}
+    return checked_settings(FusionClassifier(**published | dict(options)))

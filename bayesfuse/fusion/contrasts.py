@@ -45,7 +45,9 @@ def with_uncertainty(study: xr.Dataset, data: Modalities, is_nested: bool) -> xr
         f"{dataset} {level}": (study["error"].values[d, k], study["fold_error"].values[d, k])
         for (d, dataset), (k, level) in itertools.product(enumerate(datasets), enumerate(levels))
     }
-    singles = list(zip(study["single_error"].values, study["single_fold_error"].values, strict=True))
+    singles = list(
+        zip(study["single_error"].values, study["single_fold_error"].values, strict=True)
+    )
     units = len(set(data.group_codes))
     own_units = [len(set(data.group_codes[has])) for has in data.present.to_numpy().T]
     fused = np.array([_interval(cell, units, is_nested)[1:3] for cell in errors.values()])

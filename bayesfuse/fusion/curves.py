@@ -9,10 +9,10 @@ import xarray as xr
 from numpy.random import Generator
 
 from bayesfuse.data.arguments import check_choice, check_counts
+from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
 from bayesfuse.fusion.classifier import settings_from
 from bayesfuse.fusion.pipeline import LEVELS, Grid, one_candidate
-from bayesfuse.fusion.results import stamp
 from bayesfuse.fusion.surrogates import DATASETS
 from bayesfuse.fusion.trials import Cohort, checked_datasets
 from bayesfuse.sampling.parallel import in_parallel
@@ -59,7 +59,7 @@ def learning_curves(
         `error` (dataset, level, train_size, repeat).
     """
     check_counts(repeats=repeats or 0, cores=cores)
-    cohort = Cohort(checked(data), protocol, settings_from(settings))
+    cohort = Cohort(checked(data), protocol, settings_from(settings, protocol))
     hidden = n_hidden if isinstance(n_hidden, Mapping) else dict.fromkeys(LEVELS, n_hidden)
     for level in hidden:
         check_choice(LEVELS, n_hidden=level)
@@ -71,7 +71,9 @@ def learning_curves(
     per_class = _per_class(train_sizes, most, cohort.n_classes)
     work = partial(_curve, cohort, grids, per_class)
     jobs = list(zip(rngs, queues, strict=True))
-    errors = np.transpose(in_parallel(work, jobs, cores, "Learning curves", progressbar), (2, 3, 1, 0))
+    errors = np.transpose(
+        in_parallel(work, jobs, cores, "Learning curves", progressbar), (2, 3, 1, 0)
+    )
     coords = {
         "dataset": list(grids),
         "level": list(grid),
@@ -79,7 +81,9 @@ def learning_curves(
         "repeat": np.arange(repeats),
     }
     sizes = {level: own[0].tolist() for level, own in grid.items()}
-    attrs = stamp("curves", data, protocol=protocol, n_hidden=sizes, **cohort.settings.flat())
+    attrs = fusion_stamp(
+        "curves", data, protocol=protocol, n_hidden=sizes, **cohort.settings.flat()
+    )
     return xr.Dataset({"error": (tuple(coords), errors)}, coords, attrs)
 
 

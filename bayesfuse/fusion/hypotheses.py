@@ -1,6 +1,7 @@
 """Choose among late, intermediate and early fusion by leaving out one subject at a time."""
 
 import itertools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +12,9 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
-from bayesfuse.fusion.results import POWER, HypothesisComparison, stamp, stored_table
+from bayesfuse.fusion.results import POWER, HypothesisComparison, stored_table
 from bayesfuse.fusion.surrogates import selected
 from bayesfuse.fusion.uncertainty import least_detected
 from bayesfuse.models.fusion_features import Reduced, reduce_all
@@ -20,10 +22,13 @@ from bayesfuse.models.fusion_hypothesis import SIMPLEST_FIRST, build
 from bayesfuse.posterior.crossvalidation import FEWEST_DRAWS, ranked
 from bayesfuse.posterior.sharing import Sharing
 from bayesfuse.posterior.subjectwise import subject_loo
-from bayesfuse.sampling.hypothesis import HypothesisFit
+from bayesfuse.sampling.convergence import HIGH_RHAT
+from bayesfuse.sampling.hypothesis import HypothesisFit, warn_if_unsettled
 from bayesfuse.sampling.sample import sample
 
 _STANDARD_ERRORS = 2.0
+# A model that trails by more standard errors than this is out, however well its chains mixed.
+_OUT_OF_THE_RUNNING = 5.0
 
 
 def compare_hypotheses(
@@ -74,8 +79,12 @@ def compare_hypotheses(
             found = _compare(chosen, reduce_all(chosen, max_features), n_factors, rng, options)
             nodes |= {f"{name}/{path}": node for path, node in found.items()}
     tree = xr.DataTree.from_dict(nodes)
-    tree.attrs = stamp("comparison", data, n_features=n_features)
-    return HypothesisComparison(tree)
+    tree.attrs = fusion_stamp("comparison", data, n_features=n_features)
+    comparison = HypothesisComparison(tree)
+    for view in comparison.views():
+        for level, rhat in view.unsettled().items():
+            warn_if_unsettled(level, rhat)
+    return comparison
 
 
 def _compare(
@@ -98,19 +107,23 @@ def _compare(
     scores = {k: subject_loo(f, options["cores"], options["progressbar"]) for k, f in fits.items()}
     table = ranked(scores, round_to="none").assign(
         refits={k: int((own.elpd_i["method"] == "refit").sum()) for k, own in scores.items()},
-        r_hat={level: fit.warn_if_unsettled() for level, fit in fits.items()},
+        r_hat={level: fit.worst_rhat() for level, fit in fits.items()},
     )
     is_close = table["elpd_diff"].abs() <= _STANDARD_ERRORS * table["dse"]
     verdict = next(level for level in SIMPLEST_FIRST if is_close[level])
+    matters = table["elpd_diff"].abs() <= _OUT_OF_THE_RUNNING * table["dse"]
+    unsettled = table["r_hat"][matters & (table["r_hat"] > HIGH_RHAT)].to_dict()
+    attrs = {"verdict": verdict, "unsettled": json.dumps(unsettled)}
     pointwise = np.array([own.elpd_i.values for own in scores.values()])
     unit = scores["late"].elpd_i.dims[0]
     coords = {"level": list(scores), unit: scores["late"].elpd_i[unit].values}
 
     sharing = Sharing(fits["early" if verdict == "early" else "intermediate"], reduced)
     shared = sharing.shared_variance()
-    detectable = _detectable(data, reduced, pointwise[1] - pointwise[0])
+    gains = pointwise[1] - pointwise[0]
+    detectable = _detectable(data, reduced, gains) if verdict == "late" else np.nan
     return {f"fits/{level}": idata for level, idata in idatas.items()} | {
-        "scores": xr.DataArray(pointwise, coords).to_dataset(name="elpd_i").assign_attrs(verdict=verdict),
+        "scores": xr.Dataset({"elpd_i": (tuple(coords), pointwise)}, coords, attrs),
         "table": stored_table(table.rename_axis("level")),
         "canonical_correlations": stored_table(
             sharing.canonical_correlations().assign(detectable=detectable)

@@ -12,8 +12,9 @@ from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
 from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
-from bayesfuse.fusion.results import ALPHA, POWER, PermutationTest, stamp
+from bayesfuse.fusion.results import ALPHA, POWER, PermutationTest
 from bayesfuse.fusion.surrogates import Exchanges, selected
 from bayesfuse.fusion.uncertainty import holm, least_detected
 from bayesfuse.kernels.association import permuted_products, similarity
@@ -97,7 +98,7 @@ def permutation_test(
             "label and a site, or no two `groups` have the same make-up."
         )
     both = both.assign_coords(features=["all", "selected"], pair=[" & ".join(p) for p in pairs])
-    both.attrs = stamp("permutation", data, n_features=n_features)
+    both.attrs = fusion_stamp("permutation", data, n_features=n_features)
     return PermutationTest(xr.DataTree(both))
 
 

@@ -9,23 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfuse.data.formats import check_format, format_stamp, replacing
-from bayesfuse.data.modalities import Modalities
+from bayesfuse.data.formats import KIND, check_format, facts_of, replacing, settings_of
 
 # What "detectable" means: found this often, at this level of significance.
 POWER = 0.8
 ALPHA = 0.05
-
-KIND = "bayesfuse_result"
-
-
-def stamp(kind: str, data: Modalities, **settings: Any) -> dict[str, Any]:
-    """Return the attributes that name a result's format, kind, data and settings."""
-    return format_stamp() | {
-        KIND: kind,
-        "bayesfuse_data": json.dumps(data.describe()),
-        "bayesfuse_settings": json.dumps(settings, default=int),
-    }
 
 
 def stored_table(table: pd.DataFrame) -> xr.Dataset:
@@ -44,6 +32,12 @@ class _Result:
     def selected(self) -> Self:
         """The same result for each modality's selected features."""
         return replace(self, features="selected")
+
+    def views(self) -> list[Self]:
+        """Return the result for all features and, if they are fewer, for the selected ones."""
+        widest = max(own["features"] for own in facts_of(self)["modalities"].values())
+        are_fewer = (settings_of(self)["n_features"] or widest) < widest
+        return [replace(self, features="all"), *([self.selected] if are_fewer else [])]
 
     @property
     def attrs(self) -> dict[Any, Any]:
@@ -95,7 +89,9 @@ class HypothesisComparison(_Result):
 
     def _part(self, name: str) -> Any:
         # Where selection would keep every feature, there is only the one comparison.
-        return self.tree[f"{self.features if self.features in self.tree.children else 'all'}/{name}"]
+        return self.tree[
+            f"{self.features if self.features in self.tree.children else 'all'}/{name}"
+        ]
 
     def _table(self, name: str) -> pd.DataFrame:
         return self._part(name).to_dataset().to_dataframe().rename_axis(None)
@@ -124,8 +120,8 @@ class HypothesisComparison(_Result):
     def canonical_correlations(self) -> pd.DataFrame:
         """Each pair's highest correlation between weighted sums of their features.
 
-        `detectable` is about the value that would move the verdict off late 4 times in 5. This
-        and the next two tables come from the early model if that is the verdict, and otherwise
+        If the verdict is late, `detectable` is about the value that would change it 4 times in 5.
+        This and the next two tables come from the early model if that is the verdict, and otherwise
         from the intermediate one. They are never exactly zero, whatever the truth.
         """
         return self._table("canonical_correlations")
@@ -139,6 +135,10 @@ class HypothesisComparison(_Result):
     def links(self) -> pd.DataFrame:
         """The strongest residual correlations between features of different modalities."""
         return self._table("links")
+
+    def unsettled(self) -> dict[str, float]:
+        """Return the R-hat of each model whose chains disagree, if its score could matter."""
+        return json.loads(self._part("scores").attrs["unsettled"])
 
     def __repr__(self) -> str:
         everything, table = replace(self, features="all"), self.table[["elpd_diff", "dse", "p"]]
@@ -154,15 +154,24 @@ def load(path: str | PathLike[str]) -> xr.Dataset | PermutationTest | Hypothesis
     if KIND not in tree.attrs:
         raise ValueError(f"{path} holds no result of bf.fusion. Read a fit with arviz.from_netcdf.")
     check_format(tree.attrs)
-    wrapper = {"permutation": PermutationTest, "comparison": HypothesisComparison}
-    return wrapper[tree.attrs[KIND]](tree) if tree.attrs[KIND] in wrapper else tree.to_dataset()
+    return opened(tree)
+
+
+def opened(result: Any) -> Any:
+    """Return a result in its usual form, if it is the bare tree that a file holds."""
+    if not isinstance(result, xr.DataTree) or KIND not in result.attrs:
+        return result
+    wrappers = {"permutation": PermutationTest, "comparison": HypothesisComparison}
+    return wrappers.get(result.attrs[KIND], xr.DataTree.to_dataset)(result)
 
 
 def of_kind(result: Any, kind: str, maker: str) -> Any:
     """Return `result`, if the function `maker` made it."""
     attrs = getattr(result, "attrs", {})
     if attrs.get(KIND) != kind:
-        raise TypeError(f"Expected what bf.fusion.{maker} returns, not this {type(result).__name__}.")
+        raise TypeError(
+            f"Expected what bf.fusion.{maker} returns, not this {type(result).__name__}."
+        )
     check_format(attrs)
     return result
 
@@ -202,5 +211,7 @@ def contrast_table(study: xr.Dataset) -> pd.DataFrame:
         number of contrasts. Under the paper's protocol they are two-sample t-tests on the repeats.
     """
     lower, upper = of_kind(study, "study", "run_study")["difference_interval"].values.T
-    table = study[["difference", "p_value", "p_holm"]].to_dataframe().assign(lower=lower, upper=upper)
+    table = (
+        study[["difference", "p_value", "p_holm"]].to_dataframe().assign(lower=lower, upper=upper)
+    )
     return table[["difference", "lower", "upper", "p_value", "p_holm"]]

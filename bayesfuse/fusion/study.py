@@ -11,11 +11,11 @@ from numpy.random import Generator
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
 from bayesfuse.fusion.classifier import settings_from
 from bayesfuse.fusion.contrasts import with_uncertainty
 from bayesfuse.fusion.pipeline import LEVELS, Grid, Prediction
-from bayesfuse.fusion.results import stamp
 from bayesfuse.fusion.surrogates import DATASETS
 from bayesfuse.fusion.trials import Cohort, Shuffle, checked_datasets
 from bayesfuse.sampling.parallel import in_parallel
@@ -74,7 +74,7 @@ def run_study(
     progressbar : bool
     **settings
         `n_features`, `output`, `C`, `n_epochs`, `learning_rate`, `momentum` and `batch_size`, as
-        in `FusionClassifier`.
+        in `FusionClassifier`. Under the paper's protocol, `output` is "binary" by default.
 
     Returns
     -------
@@ -85,7 +85,7 @@ def run_study(
     """
     check_counts(repeats=repeats, cores=cores)
     check_counts(2, folds=folds or 0)
-    cohort = Cohort(checked(data), protocol, settings_from(settings))
+    cohort = Cohort(checked(data), protocol, settings_from(settings, protocol))
     remedy = "Lower `folds`, or merge or remove the class."
     data.require_classes(max(folds, _INNER_FOLDS), f"{folds} folds need", remedy)
     sizes = _checked_sizes(hidden_sizes)
@@ -94,7 +94,7 @@ def run_study(
     work = partial(_repeat, cohort, grids, folds)
     results = in_parallel(work, rngs, cores, "Cross-validating", progressbar)
     study = _assemble(results, grids, data.names, cohort.is_nested)
-    study.attrs = stamp("study", data, protocol=protocol, **cohort.settings.flat())
+    study.attrs = fusion_stamp("study", data, protocol=protocol, **cohort.settings.flat())
     return with_uncertainty(study, data, cohort.is_nested)
 
 
@@ -184,7 +184,10 @@ def _scores(results: list[list[Fold]], cell: Cell, is_nested: bool) -> xr.Datase
             "error": ("repeat", made.sum(axis=1) / tested.sum(axis=1)),
             "fold_error": (("repeat", "fold"), made / np.where(tested, tested, np.nan)),
             "grid_error": ("candidate", by_candidate),
-            "chosen": ("candidate", np.bincount(chosen.flat, None, len(by_candidate)) / chosen.size),
+            "chosen": (
+                "candidate",
+                np.bincount(chosen.flat, None, len(by_candidate)) / chosen.size,
+            ),
         }
     )
 
@@ -200,7 +203,9 @@ def _assemble(
         return scores.reindex(candidate=np.arange(len(candidates)))
 
     rows = [xr.concat([placed(dataset, level) for level in LEVELS], "level") for dataset in grids]
-    alone = xr.concat([_scores(results, ("A", j), is_nested) for j in range(len(names))], "modality")
+    alone = xr.concat(
+        [_scores(results, ("A", j), is_nested) for j in range(len(names))], "modality"
+    )
     alone = alone.rename({name: f"single_{name}" for name in alone} | {"candidate": "hidden_size"})
     study = xr.concat(rows, "dataset").assign(alone)
     return study.assign_coords(

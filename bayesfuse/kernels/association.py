@@ -37,7 +37,9 @@ def similarity(values: np.ndarray, terms: np.ndarray, groups: np.ndarray) -> np.
 
 def _without(matrix: np.ndarray, pattern: np.ndarray) -> np.ndarray:
     squares = np.vdot(pattern, pattern)
-    return matrix - np.vdot(matrix, pattern) / squares * pattern if squares > _NOTHING_LEFT else matrix
+    return (
+        matrix - np.vdot(matrix, pattern) / squares * pattern if squares > _NOTHING_LEFT else matrix
+    )
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

@@ -13,16 +13,9 @@ from numpy.random import Generator
 from scipy.linalg import block_diag
 
 from bayesfuse.kernels.cholesky import factorise, solve_upper
+from bayesfuse.kernels.dependence_coupling import set_precision, update_coupling, workspace
 from bayesfuse.kernels.dependence_gaps import impute
-from bayesfuse.kernels.dependence_moves import (
-    Frame,
-    Layout,
-    compiled,
-    set_precision,
-    update_coupling,
-    update_unmixing,
-    workspace,
-)
+from bayesfuse.kernels.dependence_moves import Frame, Layout, compiled, update_unmixing
 
 
 class Problem(NamedTuple):
@@ -38,6 +31,11 @@ class Problem(NamedTuple):
     def of(self, subjects: np.ndarray) -> "Problem":
         """Return the problem with only some subjects."""
         return self._replace(values=self.values[subjects], design=self.design[subjects])
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether the posterior has a closed form: with no coupling and no gaps."""
+        return not (self.factors or np.isnan(self.values).any())
 
     @property
     def blocks(self) -> list[slice]:
@@ -77,29 +75,46 @@ def make_problem(
     """Return the problem whose blocks have these widths."""
     edges, counts = np.cumsum([0, *widths]), np.minimum(widths, factors)
     coupled = np.concatenate([edge + np.arange(n) for edge, n in zip(edges, counts, strict=False)])
-    layout = Layout(edges, coupled, np.cumsum([0, *counts]), float(delta))
+    owner = np.repeat(np.arange(len(counts)), counts)
+    layout = Layout(edges, coupled, np.cumsum([0, *counts]), owner, float(delta))
     arrays = (np.array(array, dtype=float, order="C") for array in (values, design))
     return Problem(next(arrays), next(arrays), layout, factors, float(effect_variance))
 
 
 def least_squares(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Return each feature's effects, and a rough covariance within blocks, from what is seen."""
+    """Return each feature's effects, and residuals whose cross-product is about the covariance."""
     seen, design = ~np.isnan(problem.values), problem.design
     values, ridge = np.where(seen, problem.values, 0.0), 1 / problem.effect_variance
     grams = np.einsum("sf,sa,sb->fab", seen, design, design, optimize=True)
     grams += ridge * np.eye(design.shape[1])
     effects = np.linalg.solve(grams, (values.T @ design)[..., None])[..., 0].T
-    residuals = (values - design @ effects) * seen / np.sqrt(np.maximum(seen.sum(axis=0), 1))
-    return effects, block_diag(*(residuals[:, own].T @ residuals[:, own] for own in problem.blocks))
+    return effects, (values - design @ effects) * seen / np.sqrt(np.maximum(seen.sum(axis=0), 1))
 
 
 def start(rng: Generator, problem: Problem) -> State:
-    """Return a state that fits each block, with random directions and a random weak coupling."""
-    effects, covariance = least_squares(problem)
-    covariance += np.eye(len(covariance)) * (problem.layout.delta - 1) / len(problem.values)
-    unmixing = _turned(rng, problem, np.linalg.inv(np.linalg.cholesky(covariance))[None], False)[0]
-    coupling = rng.normal(0, 0.3, problem.free_coupling.shape) * problem.free_coupling
-    return State(unmixing, coupling, np.ascontiguousarray(effects), unmixing.T @ unmixing)
+    """Return a state that whitens each block, and couples the directions that agree most.
+
+    The subjects get random weights, so each chain has a start of its own.
+    """
+    effects, residuals = least_squares(problem)
+    weights = rng.exponential(size=(len(residuals), 1))
+    covariance = residuals.T @ (weights * residuals)
+    covariance += np.eye(len(covariance)) * (problem.layout.delta - 1) / len(residuals)
+    whiteners = [np.linalg.inv(np.linalg.cholesky(covariance[b, b])) for b in problem.blocks]
+    joint = block_diag(*whiteners)
+    directions = np.linalg.eigh(joint @ covariance @ joint.T)[1][:, ::-1]
+    rotations = [_rotation(directions[block]).T for block in problem.blocks]
+    unmixing = block_diag(*rotations) @ joint
+    coupling = np.vstack(
+        [np.eye(n, problem.factors) for n in np.diff(problem.layout.coupled_edges)]
+    )
+    return State(unmixing, coupling, effects, unmixing.T @ unmixing)
+
+
+def _rotation(columns: np.ndarray) -> np.ndarray:
+    """Return the orthogonal matrix that Gram and Schmidt's method makes of the first columns."""
+    rotation, triangle = np.linalg.qr(columns)
+    return rotation * np.copysign(1.0, np.diagonal(triangle, axis1=-2, axis2=-1))[..., None, :]
 
 
 def run(rng: Generator, problem: Problem, state: State, draws: int, sweeps: int = 1) -> State:
@@ -120,21 +135,14 @@ def spread_over_symmetries(rng: Generator, problem: Problem, draws: State) -> St
     """Draw the signs and rotations that change neither the covariance nor the prior."""
     count, rows, factors = draws.coupling.shape
     signs = rng.choice([-1.0, 1.0], (count, rows, 1))
-    unmixing = _turned(rng, problem, draws.unmixing, True)
+    unmixing = draws.unmixing.copy()
     unmixing[:, problem.layout.coupled] *= signs
+    for block in problem.blocks:
+        rest = slice(block.start + factors, block.stop)
+        if (size := rest.stop - rest.start) > 0:
+            unmixing[:, rest] = _rotation(rng.normal(size=(count, size, size))) @ unmixing[:, rest]
     coupling = draws.coupling * signs * rng.choice([-1.0, 1.0], (count, 1, factors))
     return draws._replace(unmixing=unmixing, coupling=coupling)
-
-
-def _turned(rng: Generator, problem: Problem, unmixings: np.ndarray, spare_coupled: bool) -> np.ndarray:
-    turned = unmixings.copy()
-    for block in problem.blocks:
-        rows = slice(block.start + spare_coupled * problem.factors, block.stop)
-        if (size := rows.stop - rows.start) > 0:
-            rotations, triangles = np.linalg.qr(rng.normal(size=(len(turned), size, size)))
-            rotations *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
-            turned[:, rows] = rotations @ turned[:, rows]
-    return turned
 
 
 @compiled

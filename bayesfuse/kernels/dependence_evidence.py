@@ -38,7 +38,8 @@ def exact_scores(problem: Problem, units: list[np.ndarray]) -> np.ndarray:
 
 def best_delta(late: Problem) -> float:
     """Return the concentration with the highest evidence for the modalities on their own."""
-    _, covariance = least_squares(late)
+    _, residuals = least_squares(late)
+    covariance = residuals.T @ residuals
     counts = [np.mean(np.sum(~np.isnan(late.values[:, own]), axis=0)) for own in late.blocks]
     scatters = [n * covariance[own, own] for n, own in zip(counts, late.blocks, strict=True)]
     most = _MOST_INFLATION * min(np.linalg.eigvalsh(scatter)[0] for scatter in scatters)

@@ -10,7 +10,11 @@ from bayesfuse.kernels.dependence_moves import compiled
 
 @compiled
 def _condition(
-    precision: np.ndarray, residual: np.ndarray, gaps: np.ndarray, root: np.ndarray, pull: np.ndarray
+    precision: np.ndarray,
+    residual: np.ndarray,
+    gaps: np.ndarray,
+    root: np.ndarray,
+    pull: np.ndarray,
 ) -> tuple[int, float, float]:
     """Zero the residual's NaNs and list them in `gaps`; factorise their precision into `root`.
 

@@ -5,18 +5,13 @@ few coordinates of different blocks correlate through the coupling. Each move ch
 rows of the unmixing by a shear, a stretch or a turn (generalised Gibbs; Liu and Sabatti, 2000).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from bayesfuse.kernels.cholesky import factorise, solve_lower, solve_upper
 from bayesfuse.kernels.variates import slice_step
-
-# Student's t for the coupling: near zero for a factor that is not needed, yet free to be large.
-COUPLING_FREEDOM = 2.0
-COUPLING_SCALE = 0.5
 
 compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
@@ -28,6 +23,7 @@ class Layout(NamedTuple):
     coupled: np.ndarray
     # The coupled coordinates of block j are coupled[coupled_edges[j] : coupled_edges[j + 1]].
     coupled_edges: np.ndarray
+    owner: np.ndarray
     delta: float
 
 
@@ -126,78 +122,3 @@ def update_unmixing(rng: Generator, layout: Layout, frame: Frame) -> None:
                 angle = slice_step(rng, turn_density, weights, 0.0, 2 * np.pi)
                 cosine, sine = np.cos(angle), np.sin(angle)
                 mix(frame, row, other, (cosine, sine, -sine, cosine))
-
-
-@compiled
-def set_precision(layout: Layout, coupling: np.ndarray, frame: Frame, work: np.ndarray) -> float:
-    """Put the coupling's precision in the frame, and return the log likelihood that it gives.
-
-    With G a block's rows of the coupling, its coupled coordinates are G f + noise for standard
-    normal factors f, divided by the Cholesky factor of I + G G' to be standard normal themselves.
-    """
-    size, factors = coupling.shape
-    loadings, root, column = work[0], work[1], work[2, 0]
-    for block in range(len(layout.edges) - 1):
-        first = layout.coupled_edges[block]
-        rows = layout.coupled_edges[block + 1] - first
-        for i in range(rows):
-            for j in range(i + 1):
-                root[i, j] = i == j
-                for k in range(factors):
-                    root[i, j] += coupling[first + i, k] * coupling[first + j, k]
-        factorise(root, rows)
-        for k in range(factors):
-            for i in range(rows):
-                column[i] = coupling[first + i, k]
-            solve_lower(root, column, rows)
-            for i in range(rows):
-                loadings[first + i, k] = column[i]
-    for block in range(len(layout.edges) - 1):
-        first = layout.coupled_edges[block]
-        for i in range(first, layout.coupled_edges[block + 1]):
-            for j in range(i + 1):
-                root[i, j] = i == j
-                for k in range(factors if j < first else 0):
-                    root[i, j] += loadings[i, k] * loadings[j, k]
-    total = -frame.count * np.log(factorise(root, size))
-    for i in range(size):
-        for j in range(size):
-            column[j] = i == j
-        solve_lower(root, column, size)
-        solve_upper(root, column, size)
-        for j in range(size):
-            frame.precision[layout.coupled[i], layout.coupled[j]] = column[j]
-            total -= column[j] * frame.scatter[layout.coupled[i], layout.coupled[j]] / 2
-    return total
-
-
-@compiled
-def workspace(coupling: np.ndarray) -> np.ndarray:
-    """Return the buffers that `set_precision` needs."""
-    size = max(coupling.shape[0], coupling.shape[1], 1)
-    return np.empty((3, size, size))
-
-
-@compiled
-def coupling_density(stretched: float, arguments: Any) -> float:
-    """Set one entry of the coupling to sinh(`stretched`), and return the latter's log density."""
-    layout, coupling, frame, work, row, factor = arguments
-    value = coupling[row, factor] = np.sinh(stretched)
-    prior = -(COUPLING_FREEDOM + 1) / 2 * np.log1p((value / COUPLING_SCALE) ** 2 / COUPLING_FREEDOM)
-    return set_precision(layout, coupling, frame, work) + prior + np.log1p(value**2) / 2
-
-
-@compiled
-def update_coupling(rng: Generator, layout: Layout, coupling: np.ndarray, frame: Frame) -> None:
-    """Draw the free entries, which are the upper triangle of each block's rows."""
-    work = workspace(coupling)
-    for block in range(len(layout.edges) - 1):
-        first = layout.coupled_edges[block]
-        for row in range(first, layout.coupled_edges[block + 1]):
-            for factor in range(row - first, coupling.shape[1]):
-                arguments = (layout, coupling, frame, work, row, factor)
-                start = np.arcsinh(coupling[row, factor])
-                coupling[row, factor] = np.sinh(
-                    slice_step(rng, coupling_density, arguments, start, 1.5)
-                )
-    set_precision(layout, coupling, frame, work)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.random import Generator
 from scipy.special import expit
 
 _INITIAL_WEIGHT_SD = 0.1
@@ -66,7 +65,9 @@ def train(
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def _descend(rng, visible, edges, weights, hidden_bias, visible_bias, epochs, rate, momentum, batch_size):
+def _descend(
+    rng, visible, edges, weights, hidden_bias, visible_bias, epochs, rate, momentum, batch_size
+):
     count, width = visible.shape
     weight_step, hidden_step = np.zeros_like(weights), np.zeros_like(hidden_bias)
     visible_step = np.zeros_like(visible_bias)

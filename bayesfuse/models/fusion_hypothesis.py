@@ -1,6 +1,5 @@
 """Late, intermediate and early fusion as three models of the features given the label."""
 
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,11 @@ from scipy import stats
 from scipy.special import multigammaln
 
 from bayesfuse.data.arguments import check_choice, check_counts
+from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
 from bayesfuse.kernels.dependence import Problem, State, make_problem
+from bayesfuse.kernels.dependence_coupling import COUPLING_FREEDOM, COUPLING_SCALE
 from bayesfuse.kernels.dependence_evidence import best_delta
-from bayesfuse.kernels.dependence_moves import COUPLING_FREEDOM, COUPLING_SCALE
 from bayesfuse.models.fingerprint import Term, fingerprint
 from bayesfuse.models.fusion_features import Reduced, reduce_all
 
@@ -32,7 +32,7 @@ class Hypothesis(NamedTuple):
 
     problem: Problem
     data: xr.Dataset
-    settings: dict[str, Any]
+    attrs: dict[str, Any]
     terms: dict[str, Term]
 
 
@@ -99,7 +99,10 @@ def _labelled(data: Modalities, reduced: dict[str, Reduced]) -> xr.Dataset:
         coords["group"] = ("subject", data.groups.tolist())
     values = np.hstack([own.values for own in reduced.values()])
     design = data.design.to_numpy()
-    variables = {OBSERVED: (("subject", "feature"), values), "design": (("subject", "term"), design)}
+    variables = {
+        OBSERVED: (("subject", "feature"), values),
+        "design": (("subject", "term"), design),
+    }
     return xr.Dataset(variables, coords)
 
 
@@ -123,7 +126,12 @@ def build(
     if effect_variance is not None and not 0 < effect_variance < np.inf:
         raise ValueError(f"`effect_variance` must be positive, not {effect_variance!r}.")
     vague = _VAGUE * float((labelled[OBSERVED] ** 2).mean())
-    late = {"widths": widths, "factors": 0, "delta": 2.0, "effect_variance": effect_variance or vague}
+    late = {
+        "widths": widths,
+        "factors": 0,
+        "delta": 2.0,
+        "effect_variance": effect_variance or vague,
+    }
     settings = late | {
         "level": level,
         "delta": delta or best_delta(problem_of(labelled, late)),
@@ -135,7 +143,8 @@ def build(
         settings["factors"] = int(n_factors or np.clip(sorted(widths)[-2] // 2, 1, _MOST_FACTORS))
     problem = problem_of(labelled, settings)
     model = _model(problem, labelled)
-    hypothesis = Hypothesis(problem, labelled, settings, fingerprint(model))
+    attrs = fusion_stamp("hypothesis", data, **settings)
+    hypothesis = Hypothesis(problem, labelled, attrs, fingerprint(model))
     for variable in model.basic_RVs:
         variable.tag.hypothesis = hypothesis
     return model
@@ -173,7 +182,9 @@ def _unmixing(index: int, width: int, delta: float) -> Any:
     """Return a matrix A of any orientation whose inv(A'A) has the inverse-Wishart prior."""
     constant = stats.wishart(width + delta, np.eye(width) / (delta - 1)).logpdf(np.eye(width))
     # The normaliser is the Wishart's, times the Jacobian from A to A'A.
-    constant += width * (delta - 1) / 2 + multigammaln(width / 2, width) - width**2 / 2 * np.log(np.pi)
+    constant += (
+        width * (delta - 1) / 2 + multigammaln(width / 2, width) - width**2 / 2 * np.log(np.pi)
+    )
     return pm.CustomDist(
         f"unmixing_{index}",
         delta,
@@ -227,7 +238,9 @@ def _model(problem: Problem, labelled: xr.Dataset) -> pm.Model:
         if not seen.all():
             # A gap gets its own normal whose density at the observed zero is 1.
             mask, gaps = pt.as_tensor(seen), ~seen[:, None] / (2 * np.pi)
-            covariance = covariance * mask[:, None] * mask[:, :, None] + pt.eye(len(features)) * gaps
+            covariance = (
+                covariance * mask[:, None] * mask[:, :, None] + pt.eye(len(features)) * gaps
+            )
             mean = mean * mask
         observed = np.nan_to_num(problem.values)
         pm.MvNormal(OBSERVED, mean, covariance, observed=observed, dims=("subject", "feature"))

@@ -15,8 +15,12 @@ from bayesfuse.kernels.dependence_gaps import log_likelihood
 from bayesfuse.sampling.hypothesis import HypothesisFit
 from bayesfuse.sampling.parallel import in_parallel
 
-_GOOD_K = 0.7
+# Stricter than the usual 0.7. Between the two, importance sampling flatters a model by about as
+# much as the standard error of its difference from one that is scored in closed form.
+_GOOD_K = 0.5
 _REFIT_TUNE = 40
+# A refit estimates one mean, so it keeps this many times as much of its chain as the fit did.
+_THINNING = 3
 
 
 def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELPDDataLOO:
@@ -30,7 +34,7 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
     by_unit = np.array([fit.log_likelihood[..., unit].sum(axis=-1).ravel() for unit in units])
     count, problem = by_unit.shape[1], fit.problem
     good_k = min(1 - 1 / math.log10(count), _GOOD_K)
-    if problem.factors or np.isnan(problem.values).any():
+    if not problem.is_conjugate:
         log_weights, pareto_k = array_stats.psislw(by_unit)
         scores = logsumexp(log_weights + by_unit, axis=1)
         unsafe = ~(pareto_k <= good_k)
@@ -64,8 +68,9 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
 
 
 def _refitted(fit: HypothesisFit, state: dependence.State, index: int, unit: np.ndarray) -> float:
-    rng, problem = np.random.default_rng([fit.settings["refit_seed"], index]), fit.problem
+    rng, problem = np.random.default_rng([fit.posterior.attrs["refit_seed"], index]), fit.problem
     others, own = problem.of(np.delete(np.arange(len(problem.values)), unit)), problem.of(unit)
-    draws = dependence.run(rng, others, state, _REFIT_TUNE + fit.posterior.sizes["draw"])
+    sweeps = -(-int(fit.posterior.attrs["sweeps"]) // _THINNING)
+    draws = dependence.run(rng, others, state, _REFIT_TUNE + fit.posterior.sizes["draw"], sweeps)
     scores = log_likelihood(own.values, own.design, draws.effects, draws.precision)[_REFIT_TUNE:]
     return float(logsumexp(scores.sum(axis=1)) - np.log(len(scores)))

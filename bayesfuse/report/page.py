@@ -1,35 +1,22 @@
-"""The report: one HTML page with every figure inside it."""
+"""The report on a decomposition."""
 
-import base64
-import io
-import math
-import os
 from pathlib import Path
 from typing import Any
 
 import arviz as az
-import jinja2
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
 from bayesfuse.posterior import diagnostics
 from bayesfuse.posterior.components import INTERVAL, summary
 from bayesfuse.posterior.latency import covariate_values, require_delays
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.report import findings, plot
-from bayesfuse.report.labels import number, unit_of
+from bayesfuse.report.html import embed, write
+from bayesfuse.report.labels import unit_of
 from bayesfuse.report.latency import usual_covariate
 from bayesfuse.sampling.convergence import chain_agreement
 from bayesfuse.sampling.fit import Fit
-
-
-def _embed(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
-    plt.close(figure)
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")
 
 
 def _residual_rows(fit: Fit, check: xr.Dataset) -> list[dict[str, Any]]:
@@ -53,8 +40,8 @@ def _timing(fit: Fit, component: int, covariate: Any) -> dict[str, Any]:
     has_filters = "trial_filter" in fit.posterior
     return {
         "sentence": findings.latency_sentence(fit, component, covariate),
-        "figure": _embed(plot.latencies(fit.idata, component, covariate)),
-        "filters": _embed(plot.filters(fit.idata, component)) if has_filters else None,
+        "figure": embed(plot.latencies(fit.idata, component, covariate)),
+        "filters": embed(plot.filters(fit.idata, component)) if has_filters else None,
     }
 
 
@@ -84,17 +71,17 @@ def _contents(fit: Fit, covariate: Any) -> dict[str, Any]:
                 "row": row,
                 "description": findings.describe(fit, component, agreement),
                 "verdict": agreement["verdict"].get(component, ""),
-                "figure": _embed(plot.components(idata, component)),
+                "figure": embed(plot.components(idata, component)),
                 "timing": timings.get(component),
             }
             for component, row in zip(shown.index, shown.itertuples(), strict=True)
         ],
         "figures": {
-            "average": _embed(plot.average(idata)) if is_epoched and len(shown) else None,
-            "order": _embed(plot.order(idata)),
-            "sparsity": _embed(plot.sparsity(idata)),
-            "traces": _embed(plot.traces(idata)),
-            "residuals": _embed(plot.residuals(idata, check)),
+            "average": embed(plot.average(idata)) if is_epoched and len(shown) else None,
+            "order": embed(plot.order(idata)),
+            "sparsity": embed(plot.sparsity(idata)),
+            "traces": embed(plot.traces(idata)),
+            "residuals": embed(plot.residuals(idata, check)),
         },
         "noise_ess": float(az.ess(noise_draws, chain_axis=0, draw_axis=1)),
         "degeneracy": degeneracy,
@@ -107,32 +94,11 @@ def _contents(fit: Fit, covariate: Any) -> dict[str, Any]:
 def write_page(idata: xr.DataTree, path: Path, title: str | None, covariate: Any) -> Path:
     """Render a fit's report to `path`."""
     fit = Fit(idata)
-    if path.is_dir():
-        raise IsADirectoryError(f"`path` is the folder {path}. Name a file, such as report.html.")
     if covariate is not None:
         require_delays(fit)
         covariate_values(fit, covariate)
     elif fit.decomposition.timing:
         covariate = usual_covariate(fit)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bayesfuse.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    return write(
+        path, "fit.html", title or fit.decomposition.title, lambda: _contents(fit, covariate)
     )
-    environment.filters["number"] = number
-    environment.filters["fixed"] = lambda v, spec: format(v, spec) if math.isfinite(v) else "n/a"
-    with plt.ioff():
-        contents = _contents(fit, covariate)
-    page = environment.get_template("fit.html").render(
-        title=title or fit.decomposition.title, **contents
-    )
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        unfinished.write_text(page, encoding="utf-8")
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    return path

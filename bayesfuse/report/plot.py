@@ -1,4 +1,4 @@
-"""Figures of a fit. Each function returns a matplotlib figure; intervals are the central 90%."""
+"""Figures of results, as matplotlib figures. A fit's intervals are the central 90%."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from bayesfuse.posterior.components import INTERVAL, model_order
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.posterior.signal import reconstruct
+from bayesfuse.report.fusion_plots import (
+    correlations,
+    fusion_errors,
+    hidden_grid,
+    hypotheses,
+    learning_curves,
+    permutation_null,
+)
 from bayesfuse.report.labels import literal, unit_of
 from bayesfuse.report.latency import filters, latencies
 from bayesfuse.report.profiles import draw_profile, place_along, scaled_profiles
@@ -24,9 +32,15 @@ from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 __all__ = [
     "average",
     "components",
+    "correlations",
     "filters",
+    "fusion_errors",
+    "hidden_grid",
+    "hypotheses",
     "latencies",
+    "learning_curves",
     "order",
+    "permutation_null",
     "residuals",
     "sparsity",
     "traces",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfuse.data.formats import check_format, format_stamp
+from bayesfuse.data.formats import KIND, check_format, format_stamp, settings_of
 from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.activity import is_active
 from bayesfuse.kernels.dither import dither_for
@@ -20,7 +20,6 @@ from bayesfuse.models.noise_structure import unit_noise
 from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named, timing_of
 
 SAMPLE_DIMS = ("chain", "draw")
-HYPOTHESIS = "fusion_hypothesis"
 
 _BASIS = "noise_basis"
 
@@ -71,7 +70,7 @@ def stamp(blueprint: Blueprint, min_share: float, **notes: Any) -> dict[str, Any
 def is_hypothesis(idata: Any) -> bool:
     """Return whether this is the fit of a fusion hypothesis, and not of a decomposition."""
     has_posterior = isinstance(idata, xr.DataTree) and "posterior" in idata.children
-    return has_posterior and idata["posterior"].attrs.get("bayesfuse_model") == HYPOTHESIS
+    return has_posterior and idata["posterior"].attrs.get(KIND) == "hypothesis"
 
 
 class Fit:
@@ -95,7 +94,7 @@ class Fit:
         self.posterior = idata["posterior"].to_dataset().load()
         self.data = idata["observed_data"].to_dataset()[OBSERVED].load()
         self.dims = tuple(map(str, self.data.dims))
-        self.settings = json.loads(attrs["bayesfuse_settings"])
+        self.settings = settings_of(self.posterior)
         self.decomposition: Decomposition = decomposition_named(attrs["bayesfuse_model"])
 
     def select(self, **labels: Sequence[int]) -> "Fit":

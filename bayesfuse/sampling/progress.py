@@ -15,6 +15,6 @@ def busy(task: str, shown: bool) -> AbstractContextManager[Any]:
 
 def counted[T](items: Iterable[T], total: int, message: str, shown: bool) -> Iterable[T]:
     """Pass items through, behind a progress bar that leaves no trace."""
-    return track(
-        items, message, total, console=Console(stderr=True), transient=True, disable=not shown
-    )
+    console = Console(stderr=True)
+    is_seen = shown and (console.is_terminal or console.is_jupyter)
+    return track(items, message, total, console=console, transient=True, disable=not is_seen)

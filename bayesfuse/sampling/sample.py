@@ -19,7 +19,12 @@ from bayesfuse.sampling import assemble
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
-from bayesfuse.sampling.hypothesis import HypothesisFit, is_as_built, sample_hypothesis
+from bayesfuse.sampling.hypothesis import (
+    HypothesisFit,
+    is_as_built,
+    sample_hypothesis,
+    warn_if_unsettled,
+)
 from bayesfuse.sampling.progress import busy
 from bayesfuse.sampling.step import KernelStep
 from bayesfuse.sampling.trace import PointTrace, evaluate
@@ -108,7 +113,8 @@ def sample(
         lengths = (draws, tune, chains, sweeps)
         idata = sample_hypothesis(model, hypothesis, *lengths, rng, cores, progressbar)
         if compute_convergence_checks:
-            HypothesisFit(idata).warn_if_unsettled()
+            fit = HypothesisFit(idata)
+            warn_if_unsettled(fit.settings["level"], fit.worst_rhat())
         return idata
     blueprint = current_blueprint(model)
     edits = Edits(model, blueprint)

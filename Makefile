@@ -21,6 +21,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/cp_against_nutpie.py
 	$(BIN)/python benchmarks/cp_against_tensorly.py
 	$(BIN)/python benchmarks/latency_against_peers.py
+	$(BIN)/python benchmarks/fusion_against_peers.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "bayesfuse needs Python 3.12 or later. Name one, as in: make PYTHON=python3.12")'

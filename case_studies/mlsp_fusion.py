@@ -1,4 +1,4 @@
-"""At which level should modalities be fused? By default, functional and structural MRI of 86 people.
+"""At which level should modalities be fused? By default, fMRI and structural MRI of 86 people.
 
 Data: the MLSP 2014 Schizophrenia Classification Challenge (Mind Research Network and COBRE).
 For your own: python case_studies/mlsp_fusion.py eeg=eeg.csv mri=mri.xlsx --labels subjects.csv

@@ -143,7 +143,7 @@ def _text_rows(path: Path) -> tuple[dict[int, list[Any]], str]:
         separator = max(_SEPARATORS, key=fit)
         separator = separator if fit(separator)[1] > len(sample) / 2 else "\t"
         reader = _split((line.strip(" \n") + "\n" for line in lines), separator)
-        return {reader.line_num: row for row in reader}, separator
+        return dict([(reader.line_num, row) for row in reader]), separator
     except csv.Error as error:
         raise ValueError(
             f"{path} cannot be split into cells ({error}). Check its quotes."

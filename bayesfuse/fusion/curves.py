@@ -22,7 +22,7 @@ _POINTS = 10
 
 def learning_curves(
     data: Modalities,
-    repeats: int = 100,
+    repeats: int = 200,
     protocol: str = "nested",
     *,
     train_sizes: Iterable[int] | None = None,
@@ -65,8 +65,12 @@ def learning_curves(
         check_choice(LEVELS, n_hidden=level)
     grid = {k: one_candidate(k, hidden[k], len(data.names)) for k in LEVELS if k in hidden}
     grids = dict.fromkeys(checked_datasets(datasets), grid)
-    rngs = np.random.default_rng(random_seed).spawn(repeats)
-    queues = [_queues(cohort, rng) for rng in rngs]
+    rng = np.random.default_rng(random_seed)
+    # Subjects take turns at being set aside, since the largest size is tested on little else.
+    members = [np.flatnonzero(cohort.labels == code) for code in range(cohort.n_classes)]
+    aside = np.transpose([np.resize(rng.permutation(own), repeats) for own in members])
+    rngs = rng.spawn(repeats)
+    queues = list(map(partial(_queues, cohort.groups, members), aside, rngs))
     most = min(len(queue) for own in queues for queue in own)
     per_class = _per_class(train_sizes, most, cohort.n_classes)
     work = partial(_curve, cohort, grids, per_class)
@@ -87,13 +91,13 @@ def learning_curves(
     return xr.Dataset({"error": (tuple(coords), errors)}, coords, attrs)
 
 
-def _queues(cohort: Cohort, rng: Generator) -> list[np.ndarray]:
-    """Return each class's subjects in a random order, group by group, without those set aside."""
-    rank = rng.permutation(cohort.groups.max() + 1)[cohort.groups]
-    members = [np.flatnonzero(cohort.labels == code) for code in range(cohort.n_classes)]
-    ordered = [own[np.argsort(rank[own], kind="stable")] for own in members]
-    aside = [rank[own[-1]] for own in ordered]
-    return [own[~np.isin(rank[own], aside)] for own in ordered]
+def _queues(
+    groups: np.ndarray, members: list[np.ndarray], aside: np.ndarray, rng: Generator
+) -> list[np.ndarray]:
+    """Return each class's members in a random order, group by group, without those set aside."""
+    rank = rng.permutation(groups.max() + 1)[groups]
+    free = (own[~np.isin(groups[own], groups[aside])] for own in members)
+    return [own[np.argsort(rank[own], kind="stable")] for own in free]
 
 
 def _per_class(train_sizes: Iterable[int] | None, most: int, n_classes: int) -> np.ndarray:

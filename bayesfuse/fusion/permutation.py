@@ -22,7 +22,8 @@ from bayesfuse.sampling.parallel import in_parallel
 
 MOST_SUBJECTS = 10_000
 _FEWEST_FREE = 4
-_BATCH = 250
+# A batch of permutations visits about this many pairs of subjects, within these bounds.
+_BATCH_WORK, _BATCH_SIZES = 10**8, (50, 5000)
 _TIE = 1e-10
 
 
@@ -127,11 +128,13 @@ def _test_pair(
     if not (first.any() and second.any()):
         return untestable
 
+    size = int(np.clip(_BATCH_WORK // first.size, *_BATCH_SIZES))
+
     def batch(start: int) -> np.ndarray:
-        orders = exchanges.draw(np.random.default_rng([seed, start]), min(_BATCH, count - start))
+        orders = exchanges.draw(np.random.default_rng([seed, start]), min(size, count - start))
         return permuted_products(first, second, orders)
 
-    batches = in_parallel(batch, range(0, count, _BATCH), cores, "Permuting", progressbar)
+    batches = in_parallel(batch, range(0, count, size), cores, "Permuting", progressbar)
     # Permuted residuals have the freedom that the covariates took from the real ones.
     null, statistic = np.concatenate(batches) * free / left, float(np.vdot(first, second))
     p_value = (1 + np.sum(null >= statistic - _TIE)) / (count + 1)

@@ -184,4 +184,5 @@ def _log_probabilities(coefficients: np.ndarray, hidden: np.ndarray) -> np.ndarr
 
 
 def _normalised(logs: np.ndarray) -> np.ndarray:
-    return logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)
+    lowered = logs - logs.max(axis=-1, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(axis=-1, keepdims=True))

@@ -39,7 +39,8 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         What `transform` gives for each hidden unit.
     n_epochs, batch_size : int
     learning_rate : float
-        Each step is this times the batch's mean of data minus reconstruction statistics.
+        Each step is this times the batch's sum of data minus reconstruction statistics. It is
+        held below ``2 / (batch_size * (n_components + 1))``, where learning is stable.
     momentum : float
         The share of the last step that is added to the next.
     random_state : int or numpy random generator, optional

@@ -1,4 +1,4 @@
-"""What the fusion methods return. Each result is an xarray object or wraps one, so it saves whole."""
+"""What the fusion methods return: xarray objects, or thin views of them, which save whole."""
 
 import json
 from dataclasses import dataclass, replace

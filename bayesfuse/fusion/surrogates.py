@@ -38,8 +38,7 @@ class Exchanges:
         """Return (permutation, subject)."""
         rows = np.tile(np.arange(self.size), (count, 1))
         for members in self.sets:
-            places = rng.permuted(np.tile(np.arange(len(members)), (count, 1)), axis=1)
-            rows[:, members] = members[places]
+            rows[:, members] = members[rng.random((count, len(members))).argsort(axis=1)]
         return rows
 
 

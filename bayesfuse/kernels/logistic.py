@@ -54,7 +54,13 @@ def _prior_precision(width: int, n_classes: int, penalty: float) -> np.ndarray:
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def _loss(design, labels, precision, coefficients, probabilities):
+def _loss(
+    design: np.ndarray,
+    labels: np.ndarray,
+    precision: np.ndarray,
+    coefficients: np.ndarray,
+    probabilities: np.ndarray,
+) -> float:
     """Return the penalised loss, and leave (class - 1, row) in `probabilities`."""
     width, count = design.shape
     others = len(probabilities)
@@ -88,7 +94,15 @@ def _loss(design, labels, precision, coefficients, probabilities):
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def _derivatives(design, labels, precision, coefficients, probabilities, gradient, hessian):
+def _derivatives(
+    design: np.ndarray,
+    labels: np.ndarray,
+    precision: np.ndarray,
+    coefficients: np.ndarray,
+    probabilities: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+) -> None:
     width, count = design.shape
     weighted = np.empty(count)
     for a in range(len(gradient)):

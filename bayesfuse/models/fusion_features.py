@@ -21,7 +21,7 @@ _WILD = 2.5
 
 
 class Reduced(NamedTuple):
-    """One modality's modelled `values`, (subject, name), and how its `features` follow from them."""
+    """A modality's modelled `values`, (subject, name), and how its `features` load on them."""
 
     values: np.ndarray
     names: list[str]

@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "bayesfuse"
-LEVELS = {"data": 0, "kernels": 0, "models": 1, "sampling": 2, "posterior": 3, "report": 4}
+LEVELS = {
+    "data": 0,
+    "kernels": 0,
+    "models": 1,
+    "sampling": 2,
+    "posterior": 3,
+    "fusion": 4,
+    "report": 5,
+}
 
 
 def imports_of(layer):

@@ -48,7 +48,12 @@ def test_demo(run, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("script", "expected"), [("cp", "Order: 3 found, 3 true"), ("conv_cp", "conv-CP: order 1")]
+    ("script", "expected"),
+    [
+        ("cp", "Order: 3 found, 3 true"),
+        ("conv_cp", "conv-CP: order 1"),
+        ("fusion_hypothesis", "Truth: early. Verdict: early."),
+    ],
 )
 def test_gallery(run, tmp_path, script, expected):
     assert expected in run(f"models/{script}.py", tmp_path / "report.html")
@@ -93,6 +98,26 @@ def test_case_studies_on_real_data(run, tmp_path):
     for name in ("cp", "shift_cp"):
         page = (tmp_path / f"{name}.html").read_text("utf-8")
         assert re.search(r"component 0, peaks at [34]\d\d ms", page)
+
+
+def test_fusion_study_takes_the_user_s_own_tables(run, tmp_path):
+    data, _ = bf.simulate.modalities(48, (3, 2), "intermediate", correlation=0.95, random_seed=0)
+    data["modality1"].to_csv(tmp_path / "eeg.csv", sep=";", decimal=",")
+    data["modality2"].to_excel(tmp_path / "scan.xlsx")
+    data.labels.to_frame().assign(age=range(48)).to_csv(tmp_path / "people.tsv", sep="\t")
+    tables = [tmp_path / "eeg.csv", f"mri={tmp_path / 'scan.xlsx'}"]
+    options = ["--labels", tmp_path / "people.tsv", "--covariates=age", "--repeats=1"]
+    run("case_studies/mlsp_fusion.py", *tables, *options, "--output", tmp_path / "own.html")
+    page = (tmp_path / "own.html").read_text("utf-8")
+    assert "Fusion of eeg and mri" in page
+    assert "share a few factors beyond the label and age" in page
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_fusion_study_on_mlsp(run, tmp_path):
+    run("case_studies/mlsp_fusion.py", "--output", tmp_path / "mlsp.html")
+    assert "The answer depends on the features" in (tmp_path / "mlsp.html").read_text("utf-8")
 
 
 def test_import_is_light_and_the_package_can_go_to_workers():

@@ -98,7 +98,7 @@ def _parse(sheet: Sheet, decimal: str | None) -> np.ndarray:
             "missing, or remove the column if it is no measurement."
         )
     commas = [i for i, text in filled.items() if "," in text]
-    if commas and len(misfits) == 2 and not misfits[","]:
+    if commas and not (decimal or any(misfits.values())):
         if sheet.separator != ";":
             raise ValueError(
                 f"{quote(commas[0])}, where the comma may mark decimals or thousands. "

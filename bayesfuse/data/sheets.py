@@ -9,10 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import xarray as xr
+from bs4 import UnicodeDammit
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 # A comma comes late because it may also be the decimal mark.
@@ -101,7 +101,7 @@ def _from_memory(table: Any, name: str, argument: str) -> Sheet:
     names = []
     if any(index.names) or not index.equals(pd.RangeIndex(len(index))):
         names = [str(level or UNNAMED) for level in index.names]
-        levels = index.to_frame(index=False, allow_duplicates=True).set_axis(names, axis=1)
+        levels = index.to_frame(index=False).set_axis(names, axis=1)
         cells = pd.concat([levels.drop(columns=cells.columns, errors="ignore"), cells], axis=1)
     return Sheet(_checked_names(cells, argument), argument, index=names if is_frame else None)
 
@@ -127,11 +127,9 @@ def _split(text: Any, separator: str) -> Any:
 
 
 def _text_rows(path: Path) -> tuple[dict[int, list[Any]], str]:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
-        raise ValueError(f"{path} is not a text table or a workbook. Save it as CSV in UTF-8.")
-    lines = list(io.StringIO(str(decoded), newline=None))
-    sample = [line.strip("\n ") for line in lines if line.strip()][:_SAMPLED_LINES]
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    lines = [line.strip(" \n") for line in io.StringIO(text, newline=None)]
+    sample = [line for line in lines if line.strip(_SEPARATORS)][:_SAMPLED_LINES]
 
     def fit(separator: str) -> tuple[bool, int]:
         widths = Counter(len(next(_split([line], separator))) for line in sample)
@@ -142,7 +140,7 @@ def _text_rows(path: Path) -> tuple[dict[int, list[Any]], str]:
     try:
         separator = max(_SEPARATORS, key=fit)
         separator = separator if fit(separator)[1] > len(sample) / 2 else "\t"
-        reader = _split((line.strip(" \n") + "\n" for line in lines), separator)
+        reader = _split((line + "\n" for line in lines), separator)
         return dict([(reader.line_num, row) for row in reader]), separator
     except csv.Error as error:
         raise ValueError(

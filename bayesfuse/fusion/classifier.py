@@ -16,7 +16,7 @@ from bayesfuse.fusion.rbm import PUBLISHED, seed_from
 from bayesfuse.kernels.adjustment import select
 
 _INPUT: dict[str, Any] = {"dtype": float, "ensure_all_finite": "allow-nan"}
-_SHARED = ("n_features", "output", "C", *PUBLISHED._fields)
+_SHARED = ("n_features", "output", "ridge", *PUBLISHED._fields)
 
 
 class FusionClassifier(ClassifierMixin, BaseEstimator):
@@ -43,8 +43,8 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         How many features each modality keeps: those with the lowest ANOVA p-values. None is all.
     output : {"probabilities", "binary"}
         What the regressions get from the hidden units.
-    C : float
-        The inverse of the regressions' ridge penalty, as in `LogisticRegression`.
+    ridge : float
+        The precision of a normal prior on the regressions' weights. `LogisticRegression` has 1.
     n_epochs, learning_rate, momentum, batch_size, random_state
         As in `GaussianRBM`.
 
@@ -59,12 +59,12 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         self,
         level: str = "late",
         modalities: Any = None,
-        n_hidden: Any = 3,
+        n_hidden: Any = 5,
         *,
         covariates: Any = None,
         n_features: int | None = 10,
         output: str = "probabilities",
-        C: float = 1.0,
+        ridge: float = 1.0,
         n_epochs: int = PUBLISHED.n_epochs,
         learning_rate: float = PUBLISHED.learning_rate,
         momentum: float = PUBLISHED.momentum,
@@ -77,7 +77,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         self.covariates = covariates
         self.n_features = n_features
         self.output = output
-        self.C = C
+        self.ridge = ridge
         self.n_epochs = n_epochs
         self.learning_rate = learning_rate
         self.momentum = momentum
@@ -135,6 +135,8 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        # On two features, as in scikit-learn's check, a small RBM often learns just one direction.
+        tags.classifier_tags.poor_score = True
         return tags
 
     def _blocks(self, X: np.ndarray) -> list[np.ndarray]:

@@ -26,7 +26,7 @@ def learning_curves(
     protocol: str = "nested",
     *,
     train_sizes: Iterable[int] | None = None,
-    n_hidden: Any = 3,
+    n_hidden: Any = 5,
     datasets: Sequence[str] = DATASETS,
     random_seed: int | Generator | None = None,
     cores: int | None = None,

@@ -25,7 +25,7 @@ class Settings(NamedTuple):
 
     n_features: int | None
     output: str
-    C: float
+    ridge: float
     training: rbm.Training
 
     def flat(self) -> dict[str, Any]:
@@ -47,9 +47,9 @@ def checked_training(source: Any) -> rbm.Training:
 def checked_settings(source: Any) -> Settings:
     """Return a `FusionClassifier`'s settings."""
     check_counts(n_features=source.n_features)
-    _check_positive(C=source.C)
+    _check_positive(ridge=source.ridge)
     count = None if source.n_features is None else int(source.n_features)
-    return Settings(count, source.output, float(source.C), checked_training(source))
+    return Settings(count, source.output, float(source.ridge), checked_training(source))
 
 
 def _check_positive(**values: Any) -> None:
@@ -153,7 +153,7 @@ class Pipelines:
 
     def _regress(self, hidden: np.ndarray, labels: np.ndarray, subsets: np.ndarray) -> np.ndarray:
         inputs, subsets = np.ascontiguousarray(hidden), np.ascontiguousarray(subsets)
-        return fit_many(inputs, labels, self.n_classes, subsets, 1 / self.settings.C)
+        return fit_many(inputs, labels, self.n_classes, subsets, self.settings.ridge)
 
     def predict(self, blocks: Sequence[np.ndarray]) -> Prediction:
         """Return each candidate's log probabilities for new subjects."""

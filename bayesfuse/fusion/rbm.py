@@ -54,7 +54,7 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def __init__(
         self,
-        n_components: int = 3,
+        n_components: int = 5,
         *,
         output: str = "probabilities",
         n_epochs: int = PUBLISHED.n_epochs,

@@ -73,8 +73,8 @@ def run_study(
         By default, all. The result does not depend on it.
     progressbar : bool
     **settings
-        `n_features`, `output`, `C`, `n_epochs`, `learning_rate`, `momentum` and `batch_size`, as
-        in `FusionClassifier`. Under the paper's protocol, `output` is "binary" by default.
+        `n_features`, `output`, `ridge`, `n_epochs`, `learning_rate`, `momentum` and `batch_size`,
+        as in `FusionClassifier`. Under the paper's protocol, `output` is "binary" by default.
 
     Returns
     -------

@@ -12,6 +12,8 @@ from bayesfuse.kernels.variates import slice_step
 # Student's t for the coupling: near zero for a factor that is not needed, yet free to be large.
 COUPLING_FREEDOM = 2.0
 COUPLING_SCALE = 0.5
+# Short of 1, so that the posterior stays proper when two modalities hold the same feature.
+MOST_CORRELATION = 0.9999
 
 
 @compiled
@@ -45,7 +47,7 @@ def set_precision(layout: Layout, coupling: np.ndarray, frame: Frame, work: np.n
             for j in range(i + 1):
                 root[i, j] = i == j
                 for k in range(factors if j < first else 0):
-                    root[i, j] += loadings[i, k] * loadings[j, k]
+                    root[i, j] += MOST_CORRELATION * loadings[i, k] * loadings[j, k]
     total = -frame.count * np.log(factorise(root, size))
     for i in range(size):
         for j in range(size):

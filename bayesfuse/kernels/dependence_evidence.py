@@ -20,7 +20,7 @@ def _block_evidence(scatter: np.ndarray, count: float, delta: float) -> float:
 
 
 def exact_scores(problem: Problem, units: list[np.ndarray]) -> np.ndarray:
-    """Return each unit's log density given the other subjects: a ratio of two evidences."""
+    """Return the sum of each unit's members' log densities, given the subjects of other units."""
     joined, terms = np.hstack([problem.design, problem.values]), problem.design.shape[1]
     products = joined.T @ joined
     products[:terms, :terms] = problem.term_precision
@@ -32,8 +32,12 @@ def exact_scores(problem: Problem, units: list[np.ndarray]) -> np.ndarray:
         delta = problem.layout.delta
         return total + sum(_block_evidence(scatter[b, b], count, delta) for b in problem.blocks)
 
-    others = [evidence(products - joined[u].T @ joined[u], len(joined) - len(u)) for u in units]
-    return evidence(products, len(joined)) - np.array(others)
+    scores = []
+    for unit in units:
+        others, count = products - joined[unit].T @ joined[unit], len(joined) - len(unit)
+        with_each = sum(evidence(others + np.outer(row, row), count + 1) for row in joined[unit])
+        scores.append(with_each - len(unit) * evidence(others, count))
+    return np.array(scores)
 
 
 def best_delta(late: Problem) -> float:

@@ -18,8 +18,8 @@ def fit_many(
 ) -> np.ndarray:
     """Return the log odds against class 0 as (regression, class - 1, input), intercept last.
 
-    `subsets` says, as (regression, input), which inputs each regression may use. `penalty` is
-    1 / C of scikit-learn's `LogisticRegression`, whose result this is.
+    `subsets` says, as (regression, input), which inputs each regression may use. `penalty` is the
+    weights' prior precision; at 1 the result is that of scikit-learn's `LogisticRegression`.
     """
     count, width = inputs.shape
     coefficients = np.zeros((len(subsets), n_classes - 1, width + 1))

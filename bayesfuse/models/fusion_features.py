@@ -4,20 +4,22 @@ Everything here looks at one modality at a time, so none of it can make two moda
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesfuse.data.modalities import Modalities
-from bayesfuse.kernels.adjustment import filled, fit_adjustment
+from bayesfuse.kernels.adjustment import Adjustment, filled, fit_adjustment
 
 _MOST_EACH = 20
 _MOST_IN_ALL = 60
 _FEWEST_FREE = 4
 # A direction with less than this share of a feature's variance is a redundancy among features.
 _REDUNDANT = 1e-5
-# One wild value would decide LOO alone. Values stay within this times the third largest deviation.
-_WILD = 2.5
+# A subject is wild who holds more than this share of some direction's variance. One who is so in
+# two modalities would make them look dependent to all the others.
+_WILD_SHARE = 0.5
+_MOST_ROUNDS = 10
 
 
 class Reduced(NamedTuple):
@@ -28,7 +30,7 @@ class Reduced(NamedTuple):
     features: list[str]
     loadings: np.ndarray
     unexplained: np.ndarray
-    facts: dict[str, float]
+    facts: dict[str, Any]
 
 
 def reduce_all(data: Modalities, max_features: int | None) -> dict[str, Reduced]:
@@ -36,50 +38,87 @@ def reduce_all(data: Modalities, max_features: int | None) -> dict[str, Reduced]
     return {name: _reduce(data, name, max_features) for name in data.names}
 
 
-def _tamed(values: np.ndarray) -> np.ndarray:
-    seen = ~np.isnan(values)
-    centre = np.nanmedian(np.where(seen.any(axis=0), values, 0.0), axis=0)
-    deviations = np.where(seen, np.abs(values - centre), 0.0)
-    bound = _WILD * np.partition(deviations, -3, axis=0)[-3]
-    return np.clip(values, centre - bound, centre + bound)
+class _Components(NamedTuple):
+    """The adjustment of the features that vary, and their residuals' principal components."""
+
+    varying: np.ndarray
+    adjustment: Adjustment
+    basis: np.ndarray
+    variances: np.ndarray
+    share: float
+
+    def residuals(self, values: np.ndarray, design: np.ndarray) -> np.ndarray:
+        return self.adjustment.apply(values[:, self.varying], design)
+
+    def distances(self, residuals: np.ndarray) -> np.ndarray:
+        """Return each subject's squared Mahalanobis distance."""
+        return (filled(residuals) @ self.basis) ** 2 @ (1 / self.variances)
+
+
+def _components(name: str, values: np.ndarray, design: np.ndarray, most: int) -> _Components:
+    # Importing scikit-learn takes a second, which the other models' users should not wait for.
+    from sklearn.decomposition import PCA
+
+    free = len(values) - np.linalg.matrix_rank(design)
+    if free < _FEWEST_FREE:
+        raise ValueError(
+            f"Only {len(values)} subjects have usable {name!r}, too few beside the "
+            f"{design.shape[1]} terms for classes, sites and covariates. Leave that modality out."
+        )
+    adjustment = fit_adjustment(values, design)
+    if not (varying := np.flatnonzero(adjustment.gain)).size:
+        raise ValueError(f"No feature of {name!r} varies within the classes. Leave it out.")
+    adjustment = adjustment.take(varying)
+    residuals = filled(adjustment.apply(values[:, varying], design))
+    found = PCA(min(most, free // 2, len(varying)), random_state=0).fit(residuals)
+    variances = found.explained_variance_ * (1 - 1 / len(values))
+    kept = variances > _REDUNDANT
+    share = float(found.explained_variance_ratio_[kept].sum())
+    return _Components(varying, adjustment, found.components_[kept].T, variances[kept], share)
+
+
+def _without_wild(
+    name: str, values: np.ndarray, design: np.ndarray, most: int
+) -> tuple[_Components, np.ndarray]:
+    """Return the components of the ordinary subjects, and which those are."""
+    ordinary = np.ones(len(values), bool)
+    found = _components(name, values, design, most)
+    for _ in range(_MOST_ROUNDS):
+        shares = found.distances(found.residuals(values, design)) / ordinary.sum()
+        # Among few subjects, large shares are usual.
+        wild = ordinary & (shares > max(_WILD_SHARE, 3 * shares[ordinary].mean()))
+        if not wild.any():
+            break
+        ordinary &= ~wild
+        found = _components(name, values[ordinary], design[ordinary], most)
+    return found, ordinary
 
 
 def _reduce(data: Modalities, name: str, max_features: int | None) -> Reduced:
     has = data.present[name].to_numpy()
-    raw, design = data[name].to_numpy()[has], data.design.to_numpy()[has]
-    free = len(raw) - np.linalg.matrix_rank(design)
-    if free < _FEWEST_FREE:
-        raise ValueError(
-            f"Only {len(raw)} subjects have {name!r}, too few beside the {design.shape[1]} terms "
-            "for classes, sites and covariates. Leave that modality out."
-        )
-    values = _tamed(raw)
-    adjustment = fit_adjustment(values, design)
-    if not (varying := np.flatnonzero(adjustment.gain)).size:
-        raise ValueError(f"No feature of {name!r} varies within the classes. Leave it out.")
-    clipped = np.sum(np.abs(values - raw)[:, varying] > 0)
-    values, adjustment = values[:, varying], adjustment.take(varying)
-    features, residuals = data[name].columns[varying].tolist(), adjustment.apply(values, design)
-    scaled = (values - adjustment.mean) * adjustment.gain
-    _, singular, directions = np.linalg.svd(filled(residuals), full_matrices=False)
-    variances = singular**2 / len(raw)
-    usual = min(math.ceil(math.sqrt(len(raw))), _MOST_EACH, max(_MOST_IN_ALL // len(data.names), 2))
-    width = min(max_features or usual, free // 2, int(np.sum(variances > _REDUNDANT)))
-    names, loadings, unexplained = features, np.eye(width), np.zeros(width)
-    if width < len(features):
-        names, size = [f"PC{i + 1}" for i in range(width)], np.sqrt(variances[:width].mean())
-        basis = directions[:width].T
-        basis = basis * np.sign(basis[np.abs(basis).argmax(axis=0), np.arange(width)])
-        fitted = (design - adjustment.centre) @ adjustment.effects * adjustment.gain
-        scaled, loadings = (fitted + filled(residuals)) @ basis / size, basis * size
-        unexplained = np.maximum(1 - basis**2 @ variances[:width], 0.0)
+    values, design = data[name].to_numpy()[has], data.design.to_numpy()[has]
+    room = min(_MOST_EACH, max(_MOST_IN_ALL // len(data.names), 2))
+    most = max_features or min(math.ceil(math.sqrt(len(values))), room)
+    found, ordinary = _without_wild(name, values, design, most)
+    residuals, adjustment = found.residuals(values, design), found.adjustment
+    distances = found.distances(residuals)
+    usual = distances[ordinary].max()
+    residuals *= np.sqrt(usual / np.maximum(distances, usual))[:, None]
+    fitted = (design - adjustment.centre) @ adjustment.effects * adjustment.gain
+    features, width = data[name].columns[found.varying].tolist(), len(found.variances)
     modelled = np.full((len(data), width), np.nan)
-    modelled[has] = scaled
     facts = {
         "modelled": width,
         "features": len(features),
-        "constant": raw.shape[1] - len(features),
-        "variance_kept": float(variances[:width].sum() / variances.sum()),
-        "clipped": int(clipped),
+        "constant": values.shape[1] - len(features),
+        "variance_kept": found.share,
+        "wild": list(map(str, data.subjects[has][~ordinary])),
     }
-    return Reduced(modelled, names, features, loadings, unexplained, facts)
+    if width == len(features):
+        modelled[has] = fitted + residuals
+        return Reduced(modelled, features, features, np.eye(width), np.zeros(width), facts)
+    size = np.sqrt(found.variances.mean())
+    modelled[has] = (fitted + filled(residuals)) @ found.basis / size
+    unexplained = np.maximum(1 - found.basis**2 @ found.variances, 0.0)
+    names = [f"PC{i + 1}" for i in range(width)]
+    return Reduced(modelled, names, features, found.basis * size, unexplained, facts)

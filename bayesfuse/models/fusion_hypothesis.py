@@ -13,7 +13,7 @@ from bayesfuse.data.arguments import check_choice, check_counts
 from bayesfuse.data.formats import fusion_stamp
 from bayesfuse.data.modalities import Modalities, checked
 from bayesfuse.kernels.dependence import Problem, State, make_problem
-from bayesfuse.kernels.dependence_coupling import COUPLING_FREEDOM, COUPLING_SCALE
+from bayesfuse.kernels.dependence_coupling import COUPLING_FREEDOM, COUPLING_SCALE, MOST_CORRELATION
 from bayesfuse.kernels.dependence_evidence import best_delta
 from bayesfuse.models.fingerprint import Term, fingerprint
 from bayesfuse.models.fusion_features import Reduced, reduce_all
@@ -209,7 +209,7 @@ def _correlation(problem: Problem) -> Any:
     within = block[:, None] == block
     root = pt.linalg.cholesky(pt.eye(width) + within * (coupling @ coupling.T))
     loadings = pt.linalg.solve_triangular(root, coupling, lower=True)
-    return pt.eye(width) + ~within * (loadings @ loadings.T)
+    return pt.eye(width) + MOST_CORRELATION * ~within * (loadings @ loadings.T)
 
 
 def _model(problem: Problem, labelled: xr.Dataset) -> pm.Model:

@@ -26,17 +26,18 @@ _THINNING = 3
 def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELPDDataLOO:
     """Return LOO in closed form, or by importance sampling with a refit wherever that is unsafe.
 
+    A group's score is the sum of its members', each predicted from the other groups alone.
     The coordinate `method` of `elpd_i` says which. An exact score's Pareto k is 0.
     """
     dim = "group" if "group" in fit.data.coords else "subject"
     codes, labels = pd.factorize(fit.data[dim].values)
     units = [np.flatnonzero(codes == code) for code in range(len(labels))]
-    by_unit = np.array([fit.log_likelihood[..., unit].sum(axis=-1).ravel() for unit in units])
-    count, problem = by_unit.shape[1], fit.problem
+    by_subject = fit.log_likelihood.reshape(-1, len(codes)).T
+    count, problem = by_subject.shape[1], fit.problem
     good_k = min(1 - 1 / math.log10(count), _GOOD_K)
     if not problem.is_conjugate:
-        log_weights, pareto_k = array_stats.psislw(by_unit)
-        scores = logsumexp(log_weights + by_unit, axis=1)
+        log_weights, pareto_k = array_stats.psislw(np.array([by_subject[u].sum(0) for u in units]))
+        scores = np.bincount(codes, logsumexp(log_weights[codes] + by_subject, axis=1))
         unsafe = ~(pareto_k <= good_k)
         jobs = [(int(i), units[i]) for i in np.flatnonzero(unsafe)]
         message = f"Refitting the {fit.settings['level']} model"
@@ -56,7 +57,7 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
     return ELPDDataLOO(
         elpd=float(scores.sum()),
         se=float(np.sqrt(scores.size * scores.var())),
-        p=float(np.sum(logsumexp(by_unit, axis=1) - np.log(count) - scores)),
+        p=float(np.sum(logsumexp(by_subject, axis=1) - np.log(count)) - scores.sum()),
         n_samples=count,
         n_data_points=scores.size,
         scale="log",
@@ -73,4 +74,4 @@ def _refitted(fit: HypothesisFit, state: dependence.State, index: int, unit: np.
     sweeps = -(-int(fit.posterior.attrs["sweeps"]) // _THINNING)
     draws = dependence.run(rng, others, state, _REFIT_TUNE + fit.posterior.sizes["draw"], sweeps)
     scores = log_likelihood(own.values, own.design, draws.effects, draws.precision)[_REFIT_TUNE:]
-    return float(logsumexp(scores.sum(axis=1)) - np.log(len(scores)))
+    return float(np.sum(logsumexp(scores, axis=0) - np.log(len(scores))))

@@ -218,12 +218,18 @@ def cautions(results: Results) -> list[str]:
                 "anyone to change places with, so that permutation test is weak."
             )
     for view in results.comparison.views() if results.comparison else ():
+        for name, own in settings_of(view.fits["late"]["posterior"])["reduction"].items():
+            if own["wild"]:
+                found.append(
+                    f"Check the {name} of {listed(own['wild'])}: each holds most of the variance "
+                    "in some direction, so the Bayesian models pulled them in to an ordinary size."
+                )
         for level, rhat in view.unsettled().items():
             found.append(
                 f"On {view.features} features, the {level} model's chains disagree (R-hat "
                 f"{rhat:.2f}), so its score is in doubt. Raise `draws`."
             )
-    return found
+    return list(dict.fromkeys(found))
 
 
 def treatment(results: Results) -> dict[str, str]:

@@ -166,7 +166,11 @@ def geweke_scores(name, chains, length, run=dependence.run):
             values = problem.design @ state.effects + rng.normal(size=problem.values.shape) @ root.T
             own = problem._replace(values=values + 0 * problem.values)
             state = dependence.last(run(rng, own, state, 1))
-        ends.append(dependence.last(dependence.spread_over_symmetries(rng, problem, State(*(p[None] for p in state)))))
+        ends.append(
+            dependence.last(
+                dependence.spread_over_symmetries(rng, problem, State(*(p[None] for p in state)))
+            )
+        )
 
     def summaries(states):
         raw = np.hstack([part.reshape(chains, -1) for part in states[:2]])
@@ -200,7 +204,10 @@ def test_agrees_with_nuts(name):
     ours = bf.sample(model, 3000, chains=2, **QUIET)
     options = {"nuts_sampler": "pymc", "target_accept": 0.9, "compute_convergence_checks": False}
     nuts = pm.sample(1500, tune=500, chains=2, model=model, **options, **QUIET)
-    draws = [invariants(*(own["posterior"][v].values for v in ("covariance", "effects"))) for own in (ours, nuts)]
+    draws = [
+        invariants(*(own["posterior"][v].values for v in ("covariance", "effects")))
+        for own in (ours, nuts)
+    ]
     draws = [own[..., draws[0].std(axis=(0, 1)) > 1e-9] for own in draws]
     errors = [az.mcse(own, chain_axis=0, draw_axis=1) for own in draws]
     scores = (draws[0].mean(axis=(0, 1)) - draws[1].mean(axis=(0, 1))) / np.hypot(*errors)

@@ -125,9 +125,8 @@ def main() -> None:
             peer_study(20, "paper", 1)
             for name, data in sets.items():
                 studies(data, name)
-            print(
-                f"The published study, 300 repeats: {seconds(lambda: bf.fusion.run_study(small[1], protocol='paper', **QUIET)):.0f} s"
-            )
+            whole = seconds(lambda: bf.fusion.run_study(small[1], protocol="paper", **QUIET))
+            print(f"The published study, 300 repeats: {whole:.0f} s")
         if options.only in (None, "rbm"):
             for shape, size in (((75, 10), 3), ((2000, 64), 16), ((2000, 500), 100)):
                 rbm(shape, size)

@@ -8,7 +8,7 @@ from typing import Any
 def check_counts(least: int = 1, **counts: Any) -> None:
     """Refuse anything but None and whole numbers from `least` up."""
     for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and count >= least):
+        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
             raise ValueError(f"`{name}` must be a whole number of at least {least}, not {count!r}.")
 
 

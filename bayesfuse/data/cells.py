@@ -76,7 +76,9 @@ def numbers(sheet: Sheet, decimal: str | None) -> np.ndarray:
 
 def _parse(sheet: Sheet, decimal: str | None) -> np.ndarray:
     grid = sheet.cells.to_numpy(object)
-    if decimal != "," and sheet.is_file:
+    # Semicolons go with decimal commas, and there a point may mark thousands.
+    usual = "," if sheet.separator == ";" else "."
+    if (decimal or usual) == "." and sheet.is_file:
         with suppress(ValueError):
             return np.where((grid == "") | (grid == "NA"), "nan", grid).astype(float)
     texts = [str(cell).strip().casefold().translate(_SIGNS) for cell in grid.ravel()]
@@ -97,14 +99,13 @@ def _parse(sheet: Sheet, decimal: str | None) -> np.ndarray:
             f"(cells like that: {len(misfits[mark])}). Correct it, leave it empty if it is "
             "missing, or remove the column if it is no measurement."
         )
-    commas = [i for i, text in filled.items() if "," in text]
-    if commas and not (decimal or any(misfits.values())):
-        if sheet.separator != ";":
+    if not (decimal or any(misfits.values())):
+        mark = usual
+        if doubtful := [i for i, text in filled.items() if _OTHER_MARK[usual] in text]:
             raise ValueError(
-                f"{quote(commas[0])}, where the comma may mark decimals or thousands. "
-                "Pass decimal=',' or decimal='.'."
+                f"{quote(doubtful[0])}, where {_OTHER_MARK[usual]!r} may mark decimals or "
+                "thousands. Pass decimal=',' or decimal='.'."
             )
-        mark = ","
     signs = str.maketrans(mark, ".", _OTHER_MARK[mark] + " '")
     values = np.full(grid.size, np.nan)
     values[list(filled)] = [float(text.translate(signs)) for text in filled.values()]

@@ -38,7 +38,7 @@ def checked_training(source: Any) -> rbm.Training:
     check_choice(OUTPUTS, output=source.output)
     check_counts(n_epochs=source.n_epochs or 0, batch_size=source.batch_size or 0)
     _check_positive(learning_rate=source.learning_rate)
-    if not (isinstance(source.momentum, numbers.Real) and 0 <= source.momentum < 1):
+    if not (isinstance(source.momentum, numbers.Real) and 0 <= float(source.momentum) < 1):
         raise ValueError(f"`momentum` must be from 0 to below 1, not {source.momentum!r}.")
     rates = float(source.learning_rate), float(source.momentum)
     return rbm.Training(int(source.n_epochs), *rates, int(source.batch_size))

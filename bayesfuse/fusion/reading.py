@@ -1,5 +1,6 @@
 """Join tables of measurements, labels and covariates on the subjects' ids."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -194,7 +195,7 @@ def _matched(
     for name, table in modalities.items():
         filled = features[name].notna().to_numpy().any(axis=1)
         measured = {key: table for key, row in table.rows.items() if filled[row]} | measured
-    problems = {}
+    problems: dict[Key, str] = {}
     for role in [role for role in ("labels", "site", "covariates") if role in columns]:
         for table, name in columns[role]:
             for key in [key for key in measured if key not in values[role][name]]:
@@ -225,8 +226,8 @@ def _assemble(
 ) -> Modalities:
     speller = next((t for t in (labelled, *modalities.values()) if t.id_columns), labelled)
     ids: list[Any] = [speller.written(key) for key in subjects]
-    if all(text.isdecimal() and text == cells.key_of(text) and len(text) < 19 for text in ids):
-        ids = list(map(int, ids))
+    if all(re.fullmatch(r"(0|[1-9]\d{0,17})(\.0)?", text) for text in ids):
+        ids = [int(cells.key_of(text)) for text in ids]
     index = pd.Index(ids, name="subject")
 
     def series(role: str) -> Any:

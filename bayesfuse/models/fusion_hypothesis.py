@@ -23,7 +23,7 @@ OBSERVED = "features"
 
 _MOST_FACTORS = 3
 _MOST_MODELLED = 200
-# The effects' prior variance over the data's. With less, a large effect would pass for shared noise.
+# The effects' prior variance over the data's. With less, large effects pass for shared noise.
 _VAGUE = 1e4
 
 

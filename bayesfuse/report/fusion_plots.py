@@ -86,10 +86,10 @@ def _heat(axes: Axes, values: np.ndarray, columns: Any, rows: Any, limits: dict[
     image = axes.imshow(values, "viridis", aspect="auto", **limits)
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
-    for (i, j), value in np.ndenumerate(values if max(values.shape) <= _MOST_NUMBERS else []):
-        if np.isfinite(value):
-            colour = "white" if image.norm(value) < 0.6 else "black"
-            axes.text(j, i, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+    if max(values.shape) <= _MOST_NUMBERS:
+        for i, j in np.argwhere(np.isfinite(values)):
+            colour = "white" if image.norm(values[i, j]) < 0.6 else "black"
+            axes.text(j, i, f"{values[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8)
     return image
 
 
@@ -150,16 +150,16 @@ def correlations(idata: xr.DataTree) -> Figure:
         raise TypeError(
             "Expected the fit of a fusion hypothesis, such as comparison.fits['early']."
         )
-    draws = idata["posterior"]["covariance"].values
+    draws = idata["posterior"].to_dataset()["covariance"].values
     spread = np.sqrt(np.diagonal(draws, axis1=2, axis2=3))
     mean = np.mean(draws / spread[..., None] / spread[..., None, :], axis=(0, 1))
     np.fill_diagonal(mean, np.nan)
-    figure, axes = plt.subplots(figsize=(WIDTH, 4.6))
+    figure, axes = plt.subplots(figsize=(WIDTH, 4.2))
     limit = np.nanmax(np.abs(mean), initial=0.1)
     figure.colorbar(
-        axes.imshow(mean, "RdBu_r", vmin=-limit, vmax=limit), label="Correlation", pad=0.02
+        axes.imshow(mean, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit), label="Correlation", pad=0.02
     )
-    owners, names = (idata["observed_data"][name].values for name in ("modality", "feature"))
+    owners, names = (idata["observed_data"].to_dataset()[name].values for name in ("modality", "feature"))
     starts = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
     for edge in starts[1:] - 0.5:
         axes.axhline(edge, color="black", linewidth=0.8)

@@ -59,6 +59,7 @@ FORMS = {
     "row numbers": lambda text: "".join(f"{i or ''},{r}\n" for i, r in enumerate(text.split())),
     "reversed rows": lambda text: "\n".join(text.split()[:1] + text.split()[:0:-1]),
     "thousands": lambda text: european(text).replace("1200", "1.200").replace("1100", "1.100"),
+    "semicolons and points": lambda text: text.replace(",", ";"),
     "words for missing": lambda text: text.replace(",,", ",#N/A,").replace("-0", "\u22120"),
 }
 
@@ -164,6 +165,7 @@ def test_a_label_in_a_modality_s_file_is_no_feature(files):
         ({"scan": SCAN.replace(",3\n", ",3,5\n")}, r"scan.csv, line 5 has 4 cells"),
         ({"scan": SCAN.replace("volume", "thickness")}, "two columns named 'thickness'"),
         ({"eeg": 'Id,alpha\n7,"1,250"\n8,"2,500"\n'}, "decimals or thousands"),
+        ({"eeg": "Id;alpha\n7;1.250\n8;950\n"}, "decimals or thousands"),
         ({"eeg": "alpha\n1.5\n2.5\n3\n4\n"}, "eeg.csv has no id column"),
         ({"eeg": "Id,alpha\n7,1\n8,1\n"}, "No feature of .*eeg.csv varies"),
         ({"eeg": "Id,alpha\n"}, "eeg.csv holds no table"),

@@ -15,7 +15,8 @@ import bayesfuse as bf
 def text_of(result, path):
     page = bf.report(result, path / "report.html").read_text("utf-8")
     assert "<script" not in page
-    assert not re.search(r"\bnan\b", text := " ".join(re.sub("<[^>]*>", " ", page).split()))
+    text = " ".join(re.sub("<[^>]*>", " ", page).split())
+    assert not re.search(r"\bnan\b", text)
     return html.unescape(text)
 
 

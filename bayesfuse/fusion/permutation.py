@@ -124,7 +124,9 @@ def _test_pair(
     exchanges = Exchanges(strata, groups)
     if left < _FEWEST_FREE or not exchanges.movable:
         return untestable
-    first, second = (similarity(data[name].to_numpy()[rows], terms, groups) for name in names)
+    first, second = (
+        similarity(data[name].to_numpy()[rows], terms, strata, groups) for name in names
+    )
     if not (first.any() and second.any()):
         return untestable
 
@@ -135,8 +137,9 @@ def _test_pair(
         return permuted_products(first, second, orders)
 
     batches = in_parallel(batch, range(0, count, size), cores, "Permuting", progressbar)
-    # Permuted residuals have the freedom that the covariates took from the real ones.
-    null, statistic = np.concatenate(batches) * free / left, float(np.vdot(first, second))
+    null, statistic = np.concatenate(batches), float(np.vdot(first, second))
+    # Permuted residuals vary less, having the freedom that the covariates took from the real ones.
+    null += (null - null.mean()) * (free / left - 1)
     p_value = (1 + np.sum(null >= statistic - _TIE)) / (count + 1)
     leading = _largest_eigenvalue(first) * _largest_eigenvalue(second)
     detectable = _detectable(null, leading, left, ALPHA / tests)

@@ -144,7 +144,9 @@ def _choose(
 ) -> dict[Cell, int]:
     """Return the candidates with the best Brier score, which is steadier than the error."""
     members = np.bincount(cohort.labels[train])
-    count = max(2, min(_INNER_FOLDS, int(members[members > 0].min()), len(set(cohort.groups[train]))))
+    count = max(
+        2, min(_INNER_FOLDS, int(members[members > 0].min()), len(set(cohort.groups[train])))
+    )
     scores: dict[Cell, Any] = {}
     for inner, held in _split(cohort, train, count, rng):
         predictions = cohort.predict(int(rng.integers(2**31)), inner, held, shuffle, grids)

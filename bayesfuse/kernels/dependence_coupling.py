@@ -48,7 +48,7 @@ def set_precision(layout: Layout, coupling: np.ndarray, frame: Frame, work: np.n
                 root[i, j] = i == j
                 for k in range(factors if j < first else 0):
                     root[i, j] += MOST_CORRELATION * loadings[i, k] * loadings[j, k]
-    total = -frame.count * np.log(factorise(root, size))
+    total = -frame.subjects * np.log(factorise(root, size))
     for i in range(size):
         for j in range(size):
             column[j] = i == j
@@ -88,7 +88,7 @@ def slide_terms(layout: Layout, frame: Frame, onto: np.ndarray, along: np.ndarra
         rates[block] += onto[i] * along[i]
         lengths[block] += onto[i] ** 2
         width = layout.edges[block + 1] - layout.edges[block]
-        power += (frame.count + layout.delta + width) * onto[i] * along[i]
+        power += (frame.subjects + layout.delta + width) * onto[i] * along[i]
         for j in range(len(rows)):
             pushed[block, owner[j]] += onto[i] * frame.precision[rows[i], rows[j]] * onto[j]
             spread[block, owner[j]] += along[i] * frame.scatter[rows[i], rows[j]] * along[j]
@@ -162,6 +162,6 @@ def update_coupling(rng: Generator, layout: Layout, coupling: np.ndarray, frame:
     for factor in range(coupling.shape[1]):
         for other in range(coupling.shape[1]):
             terms = slide_terms(layout, frame, loadings[factor], loadings[other])
-            time = slice_step(rng, slide_density, terms, 0.0, 8 / np.sqrt(frame.count))
+            time = slice_step(rng, slide_density, terms, 0.0, 8 / np.sqrt(frame.subjects))
             slide_density(time, terms)
             slide(layout, frame, loadings[factor], loadings[other], terms[4])

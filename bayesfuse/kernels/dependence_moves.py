@@ -28,12 +28,12 @@ class Layout(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """The unmixing, and the `count` subjects' scatter and the precision in its coordinates."""
+    """The unmixing, and the subjects' scatter and the precision in its coordinates."""
 
     unmixing: np.ndarray
     scatter: np.ndarray
     precision: np.ndarray
-    count: int
+    subjects: int
 
 
 @compiled
@@ -52,7 +52,7 @@ def shear_terms(frame: Frame, delta: float, row: int, other: int) -> tuple[float
 def stretch_terms(frame: Frame, delta: float, row: int, width: int) -> tuple[float, float, float]:
     """Return the arguments of `stretch_density`. Its power includes the Jacobian."""
     linear, squares = shear_terms(frame, delta, row, row)
-    return frame.count + delta + width, linear + squares, squares
+    return frame.subjects + delta + width, linear + squares, squares
 
 
 @compiled

@@ -89,7 +89,9 @@ def _heat(axes: Axes, values: np.ndarray, columns: Any, rows: Any, limits: dict[
     if max(values.shape) <= _MOST_NUMBERS:
         for i, j in np.argwhere(np.isfinite(values)):
             colour = "white" if image.norm(values[i, j]) < 0.6 else "black"
-            axes.text(j, i, f"{values[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8)
+            axes.text(
+                j, i, f"{values[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8
+            )
     return image
 
 
@@ -157,9 +159,13 @@ def correlations(idata: xr.DataTree) -> Figure:
     figure, axes = plt.subplots(figsize=(WIDTH, 4.2))
     limit = np.nanmax(np.abs(mean), initial=0.1)
     figure.colorbar(
-        axes.imshow(mean, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit), label="Correlation", pad=0.02
+        axes.imshow(mean, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit),
+        label="Correlation",
+        pad=0.02,
     )
-    owners, names = (idata["observed_data"].to_dataset()[name].values for name in ("modality", "feature"))
+    owners, names = (
+        idata["observed_data"].to_dataset()[name].values for name in ("modality", "feature")
+    )
     starts = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
     for edge in starts[1:] - 0.5:
         axes.axhline(edge, color="black", linewidth=0.8)

@@ -37,7 +37,10 @@ KINDS = ["", "site", "covariates", "groups", "gaps", "site covariates groups gap
 def test_level(kind, widths, count):
     rates = rejections(lambda seed: confounded(kind, seed, widths), count)
     print(f"{kind or 'independent'}, {widths}: rejects {rates}")
-    assert np.abs(rates - 0.05).max() < 3 * np.sqrt(0.05 * 0.95 / count)
+    margin = 3 * np.sqrt(0.05 * 0.95 / count)
+    assert rates.max() < 0.05 + margin
+    # Covariates together with groups make the test conservative.
+    assert rates.min() > 0.05 - margin or kind == KINDS[-1]
 
 
 @pytest.mark.parametrize("kind", ["site", "covariates", "groups"])

@@ -94,7 +94,10 @@ def _from_memory(table: Any, name: str, argument: str) -> Sheet:
                 f"not a {type(table).__name__} of shape {np.shape(table)}."
             )
         table = pd.DataFrame(table)
-        table.columns = [name] if table.shape[1] == 1 else [f"{name}_{i}" for i in table.columns]
+    if table.columns.dtype.kind in "iu":
+        # Mere numbers would match other tables' columns by accident.
+        numbered = [f"{name}_{number}" for number in table.columns]
+        table = table.set_axis([name] if len(numbered) == 1 else numbered, axis=1)
     index, cells = table.index, table.reset_index(drop=True)
     cells.columns = [str(column).strip() for column in cells.columns]
     cells = cells.rename(columns={"Unnamed: 0": UNNAMED})

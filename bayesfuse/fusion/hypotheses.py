@@ -70,11 +70,13 @@ def compare_hypotheses(
     """
     check_counts(n_features=n_features, n_factors=n_factors, max_features=max_features)
     check_counts(FEWEST_DRAWS, draws=draws or 0)
+    if checked(data).present.sum(axis=1).max() < 2:
+        raise ValueError("No subject of `data` has two modalities, so no dependence could show.")
     rng = np.random.default_rng(random_seed)
     options = {"draws": draws, "chains": chains, "cores": cores, "progressbar": progressbar}
     nodes: dict[str, Any] = {}
     with threadpool_limits(1):
-        fewer = selected(checked(data), n_features)
+        fewer = selected(data, n_features)
         for name, chosen in {"all": data, **({} if fewer is data else {"selected": fewer})}.items():
             found = _compare(chosen, reduce_all(chosen, max_features), n_factors, rng, options)
             nodes |= {f"{name}/{path}": node for path, node in found.items()}

@@ -127,21 +127,21 @@ def _test_pair(
     first, second = (
         similarity(data[name].to_numpy()[rows], terms, strata, groups) for name in names
     )
-    if not (first.any() and second.any()):
+    if first is None or second is None:
         return untestable
 
-    size = int(np.clip(_BATCH_WORK // first.size, *_BATCH_SIZES))
+    size = int(np.clip(_BATCH_WORK // first.matrix.size, *_BATCH_SIZES))
 
     def batch(start: int) -> np.ndarray:
         orders = exchanges.draw(np.random.default_rng([seed, start]), min(size, count - start))
         return permuted_products(first, second, orders)
 
     batches = in_parallel(batch, range(0, count, size), cores, "Permuting", progressbar)
-    null, statistic = np.concatenate(batches), float(np.vdot(first, second))
+    null, statistic = np.concatenate(batches), float(np.vdot(first.matrix, second.matrix))
     # Permuted residuals vary less, having the freedom that the covariates took from the real ones.
     null += (null - null.mean()) * (free / left - 1)
     p_value = (1 + np.sum(null >= statistic - _TIE)) / (count + 1)
-    leading = _largest_eigenvalue(first) * _largest_eigenvalue(second)
+    leading = _largest_eigenvalue(first.matrix) * _largest_eigenvalue(second.matrix)
     detectable = _detectable(null, leading, left, ALPHA / tests)
     return Pair(statistic, null, p_value, rows.sum(), exchanges.movable, detectable)
 
@@ -153,9 +153,10 @@ def _largest_eigenvalue(matrix: np.ndarray) -> float:
 
 def _detectable(null: np.ndarray, leading: float, freedom: int, level: float) -> float:
     """Return the correlation of the leading principal components that the test would find."""
-    critical = np.quantile(null, 1 - level, method="higher")
-    if (1 + np.sum(null > critical + _TIE)) / (len(null) + 1) > level or np.ptp(null) < _TIE:
+    allowed = int(level * (len(null) + 1) + _TIE)
+    if not allowed or np.ptp(null) < _TIE:
         return np.nan
+    critical = np.sort(null)[-allowed]
     chance = null[:500]
     errors = stats.norm.ppf((np.arange(len(chance)) + 0.5) / len(chance)) / np.sqrt(freedom - 2)
 

@@ -42,7 +42,7 @@ def rate_interval(rate: float, variance: float, units: int) -> Estimate:
 
 def t_interval(value: float, variance: float, freedom: float) -> Estimate:
     """Return Student's interval and two-sided p-value."""
-    if not variance > 0:
+    if variance == 0:
         return Estimate(value, value, value, 1.0 if value == 0 else np.nan)
     half = stats.t.ppf(_UPPER, freedom) * np.sqrt(variance)
     p_value = 2 * stats.t.sf(abs(value) / np.sqrt(variance), freedom)

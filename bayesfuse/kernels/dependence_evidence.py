@@ -1,4 +1,4 @@
-"""What is known in closed form when the blocks are uncoupled and the data complete."""
+"""What is known in closed form when the blocks are uncoupled."""
 
 import numpy as np
 from scipy.special import multigammaln
@@ -19,25 +19,33 @@ def _block_evidence(scatter: np.ndarray, count: float, delta: float) -> float:
     return float(gammas + scales - count * width / 2 * np.log(np.pi))
 
 
+def has_exact_scores(problem: Problem) -> bool:
+    """Return whether nothing is coupled, and each subject has all of a block or none of it."""
+    gaps = (np.isnan(problem.values[:, block]) for block in problem.blocks)
+    return not problem.factors and all((own == own[:, :1]).all() for own in gaps)
+
+
 def exact_scores(problem: Problem, units: list[np.ndarray]) -> np.ndarray:
     """Return the sum of each unit's members' log densities, given the subjects of other units."""
-    joined, terms = np.hstack([problem.design, problem.values]), problem.design.shape[1]
-    products = joined.T @ joined
-    products[:terms, :terms] = problem.term_precision
+    terms, scores = problem.design.shape[1], np.zeros(len(units))
 
     def evidence(products: np.ndarray, count: int) -> float:
-        precision, cross = products[:terms, :terms], products[:terms, terms:]
+        precision = products[:terms, :terms] + np.eye(terms) / problem.effect_variance
+        cross = products[:terms, terms:]
         scatter = products[terms:, terms:] - cross.T @ np.linalg.solve(precision, cross)
-        total = -len(scatter) / 2 * np.linalg.slogdet(precision)[1]
-        delta = problem.layout.delta
-        return total + sum(_block_evidence(scatter[b, b], count, delta) for b in problem.blocks)
+        effects = -len(scatter) / 2 * np.linalg.slogdet(precision)[1]
+        return effects + _block_evidence(scatter, count, problem.layout.delta)
 
-    scores = []
-    for unit in units:
-        others, count = products - joined[unit].T @ joined[unit], len(joined) - len(unit)
-        with_each = sum(evidence(others + np.outer(row, row), count + 1) for row in joined[unit])
-        scores.append(with_each - len(unit) * evidence(others, count))
-    return np.array(scores)
+    for block in problem.blocks:
+        joined = np.hstack([problem.design, problem.values[:, block]])
+        has = ~np.isnan(joined[:, -1])
+        products = joined[has].T @ joined[has]
+        for index, unit in enumerate(units):
+            rows = joined[unit[has[unit]]]
+            others, count = products - rows.T @ rows, has.sum() - len(rows)
+            with_each = sum(evidence(others + np.outer(row, row), count + 1) for row in rows)
+            scores[index] += with_each - len(rows) * evidence(others, count)
+    return scores
 
 
 def best_delta(late: Problem) -> float:

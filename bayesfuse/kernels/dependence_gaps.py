@@ -66,11 +66,13 @@ def log_likelihood(
         precision, residuals = precisions[draw], values - design @ effects[draw]
         whole = factorise(precision.copy(), width)
         for subject in range(len(values)):
-            residual = residuals[subject]
-            count, part, squares = _condition(precision, residual, gaps, root, pull)
-            for i in range(width):
-                for j in range(width):
-                    squares -= residual[i] * precision[i, j] * residual[j]
+            count, part, squares = _condition(precision, residuals[subject], gaps, root, pull)
             constant = (width - count) * np.log(2 * np.pi)
             result[draw, subject] = np.log(whole / part) + (squares - constant) / 2
+        weighted = residuals @ precision
+        for subject in range(len(values)):
+            squares = 0.0
+            for i in range(width):
+                squares += weighted[subject, i] * residuals[subject, i]
+            result[draw, subject] -= squares / 2
     return result

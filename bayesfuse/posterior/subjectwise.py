@@ -10,7 +10,7 @@ from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
 from bayesfuse.kernels import dependence
-from bayesfuse.kernels.dependence_evidence import exact_scores
+from bayesfuse.kernels.dependence_evidence import exact_scores, has_exact_scores
 from bayesfuse.kernels.dependence_gaps import log_likelihood
 from bayesfuse.sampling.hypothesis import HypothesisFit
 from bayesfuse.sampling.parallel import in_parallel
@@ -35,7 +35,7 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
     by_subject = fit.log_likelihood.reshape(-1, len(codes)).T
     count, problem = by_subject.shape[1], fit.problem
     good_k = min(1 - 1 / math.log10(count), _GOOD_K)
-    if not problem.is_conjugate:
+    if not has_exact_scores(problem):
         log_weights, pareto_k = array_stats.psislw(np.array([by_subject[u].sum(0) for u in units]))
         scores = np.bincount(codes, logsumexp(log_weights[codes] + by_subject, axis=1))
         unsafe = ~(pareto_k <= good_k)

@@ -112,8 +112,8 @@ def _limit(detectable: pd.Series) -> str | None:
     low, high = detectable.min(), detectable.max()
     if math.isnan(low):
         return None
-    span = f"{low:.2f}" if low == high else f"{low:.2f} to {high:.2f}, by pair,"
-    return f"about {span}" + (" or never" if detectable.isna().any() else "")
+    span = f"{low:.2f}" if low == high else f"{low:.2f} to {high:.2f}, by pair"
+    return f"about {span}" + (" (for some pairs, none would do)" if detectable.isna().any() else "")
 
 
 def limits(results: Results) -> list[str]:
@@ -122,16 +122,15 @@ def limits(results: Results) -> list[str]:
     if comparison and comparison.verdict == "late":
         limit = _limit(comparison.canonical_correlations["detectable"])
         sentences.append(
-            f"LOO would detect a shared factor 4 times in 5 only at a correlation of {limit} "
-            "between the modalities."
+            f"LOO would detect a shared factor 4 times in 5 only at a correlation of {limit}."
             if limit
             else "With so few subjects, LOO could not reliably detect any dependence."
         )
     if test and not _finds(test):
         limit = _limit(test.table["detectable"])
         sentences.append(
-            f"The permutation test would need a correlation of {limit} between their leading "
-            "principal components, and more elsewhere."
+            "Between the leading principal components, the permutation test would need a "
+            f"correlation of {limit}; elsewhere it would need more."
             if limit
             else "With so few subjects or permutations, the test could not detect any dependence."
         )

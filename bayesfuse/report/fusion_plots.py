@@ -30,7 +30,7 @@ _MOST_TICKS = 40
 def fusion_errors(study: xr.Dataset) -> Figure:
     """Draw each level's error on each data set, and each modality's alone, with 95% intervals."""
     groups = list(error_table(study).groupby("dataset", sort=False))
-    ratios = [max(len(rows), 2) for _, rows in groups]
+    ratios = [len(rows) if name in _DATASETS else 0.7 * len(rows) for name, rows in groups]
     figure, panels = plt.subplots(
         1, len(groups), figsize=(WIDTH, 2.6), sharey=True, width_ratios=ratios
     )
@@ -41,7 +41,7 @@ def fusion_errors(study: xr.Dataset) -> Figure:
         axes.vlines(range(len(rows)), rows["lower"], rows["upper"], colours)
         axes.scatter(range(len(rows)), rows["error"], c=colours)
         axes.axhline(1 - max(counts) / sum(counts), color="0.5", linestyle="--", linewidth=1)
-        is_crowded = dataset not in _DATASETS and sum(map(len, names)) > 8 * len(names)
+        is_crowded = dataset not in _DATASETS and max(map(len, names)) > 8
         slant = {"rotation": 30, "ha": "right"} if is_crowded else {}
         axes.set_xticks(range(len(rows)), map(literal, names), **slant)
         axes.set(title=_DATASETS.get(dataset, "One modality"), xlim=(-0.6, len(rows) - 0.4))
@@ -86,9 +86,10 @@ def _heat(axes: Axes, values: np.ndarray, columns: Any, rows: Any, limits: dict[
     image = axes.imshow(values, "viridis", aspect="auto", **limits)
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
+    dark_below = 0.4 * limits["vmin"] + 0.6 * limits["vmax"]
     if max(values.shape) <= _MOST_NUMBERS:
         for i, j in np.argwhere(np.isfinite(values)):
-            colour = "white" if image.norm(values[i, j]) < 0.6 else "black"
+            colour = "white" if values[i, j] < dark_below else "black"
             axes.text(
                 j, i, f"{values[i, j]:.2f}", ha="center", va="center", color=colour, fontsize=8
             )

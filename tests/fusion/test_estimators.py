@@ -15,7 +15,7 @@ import bayesfuse as bf
 from bayesfuse.fusion import FusionClassifier, GaussianRBM
 from bayesfuse.fusion.pipeline import LEVELS
 from bayesfuse.kernels import rbm
-from bayesfuse.kernels.adjustment import residuals, strongest
+from bayesfuse.kernels.adjustment import residuals, select
 from bayesfuse.kernels.logistic import fit_many
 
 
@@ -87,16 +87,16 @@ def test_adjustment_and_selection_use_the_values_that_each_feature_has():
     labels, terms = np.arange(60) % 3, rng.normal(size=(60, 2)) * [1e4, 1e-3]
     values = rng.normal(size=(60, 30)) + terms[:, :1] / 1e4 + 0.2 * labels[:, None]
     values[:, 5:][rng.random((60, 25)) < np.linspace(0, 0.6, 25)] = np.nan
-    values[:, 0] = 0.1
+    values[:, 0], values[7] = 0.1, np.nan
     found, p_values = residuals(values, terms), [1.0]
-    assert not found[:, 0].any()
+    assert not np.nansum(np.abs(found[:, 0]))
     for column, own in zip(values.T[1:], found.T[1:], strict=True):
         seen = ~np.isnan(column)
         scaled = terms[seen] / terms.std(axis=0)
         left = column[seen] - LinearRegression().fit(scaled, column[seen]).predict(scaled)
         np.testing.assert_allclose(own[seen], left / left.std(), atol=1e-6)
         p_values.append(f_classif(left[:, None], labels[seen])[1][0])
-    assert strongest(found, labels, 9).tolist() == sorted(np.argsort(p_values)[:9])
+    assert select(values, terms, labels, 9).columns.tolist() == sorted(np.argsort(p_values)[:9])
 
 
 def test_late_fusion_is_the_product_rule_with_the_prior_divided_out():

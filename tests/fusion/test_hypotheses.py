@@ -111,7 +111,10 @@ def test_a_feature_that_two_modalities_hold():
     [("early", "groups"), ("late", "covariates"), ("intermediate", "groups gaps")],
 )
 def test_loo_is_what_long_refits_give(level, kind):
-    model = bf.models.fusion_hypothesis(confounded(kind, 0, (3, 2), subjects=30), level)
+    data = confounded(kind, 0, (3, 2), subjects=30)
+    if level == "late":
+        data["modality2"].iloc[:6] = np.nan
+    model = bf.models.fusion_hypothesis(replace(data), level)
     idata = bf.sample(model, **QUIET)
     scores, fit, rng = bf.loo(idata), HypothesisFit(idata), np.random.default_rng(0)
     assert scores.pareto_k.max() <= 0.5

@@ -8,6 +8,7 @@ from fusion_cases import QUIET, confounded, mlsp, noise, undeclared
 
 import bayesfuse as bf
 from bayesfuse.fusion.surrogates import Exchanges
+from bayesfuse.kernels.association import permuted_products, similarity
 
 
 def run(data, seed=0, count=199):
@@ -73,6 +74,17 @@ def test_permutations_keep_strata_and_groups():
         assert ((groups[order][:, None] == groups[order]) == (groups[:, None] == groups)).all()
 
 
+def test_narrow_tables_take_a_short_cut_to_the_same_products():
+    data = confounded("site covariates groups gaps", 0, (3, 2), subjects=400)
+    roles = (data.design.to_numpy(), data.strata, data.group_codes)
+    first, second = (similarity(table.to_numpy(), *roles) for table in data.tables.values())
+    orders = Exchanges(*roles[1:]).draw(np.random.default_rng(0), 30)
+    expected = [np.vdot(first.matrix, second.matrix[np.ix_(own, own)]) for own in orders]
+    wide = first._replace(signs=np.ones(10_000))
+    for own in (first, wide):
+        np.testing.assert_allclose(permuted_products(own, second, orders), expected, atol=1e-12)
+
+
 def test_each_pair_is_tested_on_those_who_have_both():
     data, _ = bf.simulate.modalities(90, {"a": 5, "c": 5}, "early", missing=1 / 3, random_seed=0)
     third = data["a"].set_axis(list("vwxyz"), axis=1) * 0 + noise(0, 90, (5,))["m0"].to_numpy()
@@ -80,6 +92,7 @@ def test_each_pair_is_tested_on_those_who_have_both():
     assert test.table["subjects"].to_dict() == {"a & b": 90, "a & c": 60, "b & c": 60}
     assert (test.table["p_holm"] < 0.05).tolist() == [False, True, False]
     assert test.p_value == pytest.approx(0.003)
+    assert test.table["detectable"].between(0.2, 0.9).all()
 
 
 def test_nothing_to_permute():

@@ -130,6 +130,12 @@ def test_covariates_site_and_groups_by_name(files):
     assert read(*files(), covariates="sex").nuisance.columns.tolist() == ["sex=m"]
 
 
+def test_numbered_columns_of_different_tables_are_different():
+    a, b, age = (pd.DataFrame(values) for values in np.random.default_rng(0).random((3, 8, 2)))
+    data = read({"a": a, "b": b}, [0, 1] * 4, covariates=age)
+    assert data.X.shape == (8, 6)
+
+
 def test_repeat_visits():
     visits = pd.DataFrame({"subject": np.repeat(list("abcd"), 2), "visit": [1, 2] * 4})
     table = visits.assign(x=np.arange(8) / 2)

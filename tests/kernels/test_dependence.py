@@ -149,6 +149,22 @@ def test_the_unmixing_s_density_is_normalised():
     assert weights.mean() == pytest.approx(1, abs=4 * stats.sem(weights))
 
 
+@pytest.mark.parametrize("name", ["late", "early"])
+def test_conjugate_cases_match_their_closed_form(name):
+    """The precision's posterior is Wishart. So many draws would show a bias of 0.2%."""
+    problem, rng = hypothesis_of(proof_model(name)).problem, np.random.default_rng(0)
+    draws = dependence.run(rng, problem, dependence.start(rng, problem), 400_000).precision
+    batches = draws.reshape(200, -1, *draws.shape[1:]).mean(axis=1)
+    effects = np.linalg.solve(problem.term_precision, problem.design.T @ problem.values)
+    scatter = problem.values.T @ (problem.values - problem.design @ effects)
+    delta = problem.layout.delta
+    for block in problem.blocks:
+        own, width = batches[:, block, block], block.stop - block.start
+        scale = np.linalg.inv(scatter[block, block] + (delta - 1) * np.eye(width))
+        expected = (width + delta + len(problem.values)) * scale
+        assert np.abs((own.mean(axis=0) - expected) / stats.sem(own)).max() < 4
+
+
 def invariants(covariance, effects):
     entries = covariance[..., *np.triu_indices(covariance.shape[-1])]
     found = np.concatenate([entries, effects.reshape(*entries.shape[:-1], -1)], axis=-1)
@@ -182,7 +198,7 @@ def geweke_scores(name, chains, length, run=dependence.run):
 
 
 @pytest.mark.parametrize("name", PROOF_CASES)
-@pytest.mark.parametrize("chains", [600, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("chains", [600, pytest.param(30_000, marks=pytest.mark.slow)])
 def test_geweke(name, chains):
     assert np.abs(geweke_scores(name, chains, 20)).max() < 4.2
 

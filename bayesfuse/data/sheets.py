@@ -188,8 +188,11 @@ def _header_row(rows: dict[int, list[Any]], id_names: list[str]) -> int:
     wide = [n for n, (count, end) in spans.items() if end >= last and count >= usual - 1]
     wanted = set(map(plain, id_names))
     for number in wide[:10]:
-        if any(plain(cell) in wanted if wanted else is_id_name(cell) for cell in first[number]):
-            return number
+        for i, cell in enumerate(first[number]):
+            is_named = plain(cell) in wanted if wanted else is_id_name(cell)
+            # A label such as "patient" recurs down its column, and a header does not.
+            if is_named and sum(row[i : i + 1] == [cell] for row in rows.values()) == 1:
+                return number
     return wide[0]
 
 

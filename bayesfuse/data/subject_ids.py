@@ -1,8 +1,8 @@
 """Find the subjects' ids in several sheets, so that the sheets can be joined on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from bayesfuse.data.cells import key_of, text_of
 from bayesfuse.data.sheets import UNNAMED, Sheet, is_id_name, plain
@@ -112,19 +112,28 @@ def _id_columns(sheet: Sheet, wanted: list[str], sheets: dict[str, Sheet]) -> li
         if len(shared) != 1:
             raise ValueError(f"{sheet.source} has the id columns {usual}. Name one in `id_column`.")
         return shared
-    if usual or UNNAMED in columns:
+    if usual or (UNNAMED in columns and not _counts_rows(sheet.cells[UNNAMED])):
         return usual or [UNNAMED]
-    return _shared_first_column(sheet, sheets)
+    return _shared_first_column(sheet, sheets) or [UNNAMED] * (UNNAMED in columns)
+
+
+def _counts_rows(cells: Iterable[Any]) -> bool:
+    texts = list(map(text_of, cells))
+    return any(texts == list(map(str, range(start, start + len(texts)))) for start in (0, 1))
 
 
 def _shared_first_column(sheet: Sheet, sheets: dict[str, Sheet]) -> list[str]:
     """Return a first column, such as RID, that other tables begin with and that holds no reals."""
-    name = sheet.cells.columns[0]
-    alike = [s for s in sheets.values() if plain(s.cells.columns[0]) == plain(name)]
+
+    def first_name(own: Sheet) -> str:
+        return next(filter(None, own.cells.columns), UNNAMED)
+
+    name = first_name(sheet)
+    alike = [own for own in sheets.values() if plain(first_name(own)) == plain(name)]
     texts = list(map(text_of, sheet.cells[name]))
     are_reals = any(key_of(t).replace(",", ".").partition(".")[2][:1].isdigit() for t in texts)
     mostly_distinct = 2 * len(set(texts)) > len(texts)
-    is_id = len(alike) > 1 and mostly_distinct and not are_reals and sheet.cells.shape[1] > 1
+    is_id = len(alike) > 1 and mostly_distinct and not are_reals and name != sheet.cells.columns[-1]
     return [name] if is_id else []
 
 

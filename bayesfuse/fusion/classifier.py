@@ -1,7 +1,7 @@
 """Early, intermediate and late fusion as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -101,11 +101,9 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise ValueError("`y` holds one class, and a classifier needs two or more.")
         self._terms = self._positions([] if self.covariates is None else self.covariates)
-        if np.isnan(X[:, self._terms]).any():
-            raise ValueError("`covariates` hold NaN. Fill them in, or leave those subjects out.")
         self._columns = self._modality_columns()
         self._selections = {
-            name: select(X[:, columns], X[:, self._terms], labels, settings.n_features)
+            name: select(X[:, columns], self._covariates(X), labels, settings.n_features)
             for name, columns in self._columns.items()
         }
         self.selected_ = {n: self._columns[n][s.columns] for n, s in self._selections.items()}
@@ -118,8 +116,6 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         """Return the log probability of each class, as (n_samples, n_classes)."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_INPUT)
-        if np.isnan(X[:, self._terms]).any():
-            raise ValueError("`covariates` hold NaN. Fill them in, or leave those subjects out.")
         (logs,) = self._fitted.predict(self._blocks(X)).levels.values()
         return logs[0]
 
@@ -139,8 +135,13 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.poor_score = True
         return tags
 
+    def _covariates(self, X: np.ndarray) -> np.ndarray:
+        if np.isnan(terms := X[:, self._terms]).any():
+            raise ValueError("`covariates` hold NaN. Fill them in, or leave those subjects out.")
+        return terms
+
     def _blocks(self, X: np.ndarray) -> list[np.ndarray]:
-        terms = X[:, self._terms]
+        terms = self._covariates(X)
         return [s.apply(X[:, self._columns[name]], terms) for name, s in self._selections.items()]
 
     def _positions(self, columns: Any) -> np.ndarray:
@@ -165,11 +166,9 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
             if self.level != "early":
                 warnings.warn("Without `modalities`, there is nothing to fuse.", stacklevel=3)
             given = [features]
-        named = (
-            dict(given)
-            if isinstance(given, Mapping)
-            else dict(enumerate(np.array(given, object, ndmin=1) if np.isscalar(given) else given))
-        )
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise ValueError(f"`modalities` must list each one's columns or width, not {given!r}.")
+        named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
         if all(isinstance(width, int | np.integer) for width in named.values()):
             if sum(named.values()) != len(features):
                 raise ValueError(

@@ -109,20 +109,16 @@ def _descend(
                         dream[row, i] = visible_bias[machine, i] + noise[row, i]
                 for unit in range(lowest, highest):
                     for row in range(rows):
-                        activation = hidden_bias[unit]
-                        for i in range(width):
-                            activation += weights[unit, i] * seen[row, i]
-                        states[0, unit, row] = activation > 0
+                        states[0, unit, row] = _input(weights, unit, seen, row) > -hidden_bias[unit]
                     for row in range(rows):
                         state = states[0, unit, row]
                         for i in range(width):
                             dream[row, i] += state * weights[unit, i]
                 for unit in range(lowest, highest):
                     for row in range(rows):
-                        activation = hidden_bias[unit]
-                        for i in range(width):
-                            activation += weights[unit, i] * dream[row, i]
-                        states[1, unit, row] = activation > 0
+                        states[1, unit, row] = (
+                            _input(weights, unit, dream, row) > -hidden_bias[unit]
+                        )
                     for row in range(rows):
                         up, down = rate * states[0, unit, row], rate * states[1, unit, row]
                         hidden_step[unit] += up - down
@@ -134,6 +130,14 @@ def _descend(
             _take_step(weights.ravel(), weight_step.ravel(), momentum)
             _take_step(visible_bias.ravel(), visible_step.ravel(), momentum)
             _take_step(hidden_bias, hidden_step, momentum)
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _input(weights: np.ndarray, unit: int, rows: np.ndarray, row: int) -> np.float32:
+    total = np.float32(0)
+    for i in range(rows.shape[1]):
+        total += weights[unit, i] * rows[row, i]
+    return total
 
 
 @njit(cache=True)

@@ -7,7 +7,8 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
-from scipy.special import logsumexp
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, log_softmax, logsumexp
 
 from bayesfuse.kernels import dependence
 from bayesfuse.kernels.dependence_evidence import exact_scores, has_exact_scores
@@ -39,16 +40,15 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
         log_weights, pareto_k = array_stats.psislw(np.array([by_subject[u].sum(0) for u in units]))
         scores = np.bincount(codes, logsumexp(log_weights[codes] + by_subject, axis=1))
         unsafe = ~(pareto_k <= good_k)
-        jobs = [(int(i), units[i]) for i in np.flatnonzero(unsafe)]
-        message = f"Refitting the {fit.settings['level']} model"
         starts = [fit.final_state(chain) for chain in range(fit.posterior.sizes["chain"])]
-        scores[unsafe] = in_parallel(
-            lambda job: _refitted(fit, starts[job[0] % len(starts)], *job),
-            jobs,
-            cores,
-            message,
-            progressbar,
-        )
+
+        def refit(index: int) -> float:
+            without = _refitted(fit, starts[index % len(starts)], index, units[index])
+            return _bridged(by_subject[units[index]], without)
+
+        message = f"Refitting the {fit.settings['level']} model"
+        jobs = np.flatnonzero(unsafe).tolist()
+        scores[unsafe] = in_parallel(refit, jobs, cores, message, progressbar)
         pareto_k[unsafe], method = 0.0, np.where(unsafe, "refit", "importance")
     else:
         scores, pareto_k = exact_scores(problem, units), np.zeros(len(units))
@@ -68,10 +68,27 @@ def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELP
     )
 
 
-def _refitted(fit: HypothesisFit, state: dependence.State, index: int, unit: np.ndarray) -> float:
+def _refitted(
+    fit: HypothesisFit, state: dependence.State, index: int, unit: np.ndarray
+) -> np.ndarray:
+    """Return the unit's log likelihood, as (member, draw), in a fit without it."""
     rng, problem = np.random.default_rng([fit.posterior.attrs["refit_seed"], index]), fit.problem
     others, own = problem.of(np.delete(np.arange(len(problem.values)), unit)), problem.of(unit)
     sweeps = -(-int(fit.posterior.attrs["sweeps"]) // _THINNING)
     draws = dependence.run(rng, others, state, _REFIT_TUNE + fit.posterior.sizes["draw"], sweeps)
-    scores = log_likelihood(own.values, own.design, draws.effects, draws.precision)[_REFIT_TUNE:]
-    return float(np.sum(logsumexp(scores, axis=0) - np.log(len(scores))))
+    return log_likelihood(own.values, own.design, draws.effects, draws.precision)[_REFIT_TUNE:].T
+
+
+def _bridged(within: np.ndarray, without: np.ndarray) -> float:
+    """Return a unit's score from its log likelihoods in the fits with it and without it.
+
+    Either fit alone rarely visits where the other has its mass, and so is biased. Bridge sampling
+    (Meng and Wong, 1996) weights the draws of both to stand for the fit without the unit.
+    """
+    pooled = np.hstack([within, without])
+    joint, share = pooled.sum(axis=0), within.shape[1] / pooled.shape[1]
+    offset = brentq(
+        lambda value: expit(joint - value).mean() - share, joint.min() - 50, joint.max() + 50
+    )
+    log_weights = log_softmax(log_expit(offset - joint))
+    return float(logsumexp(log_weights + pooled, axis=1).sum())

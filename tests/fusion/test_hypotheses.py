@@ -130,6 +130,16 @@ def test_loo_is_what_long_refits_give(level, kind):
     assert abs(scores.elpd - sum(refits)) < 0.01 * abs(scores.elpd)
 
 
+def test_refits_agree_with_the_closed_form_where_importance_sampling_fails():
+    data = simulate("early", widths=(6, 6), subjects=40)
+    exact = bf.loo(bf.sample(bf.models.fusion_hypothesis(data, "early"), **QUIET))
+    # One gap rules the closed form out, and changes little but its own subject's score.
+    data["modality1"].iloc[0, 0] = np.nan
+    found = bf.loo(bf.sample(bf.models.fusion_hypothesis(replace(data), "early"), **QUIET))
+    assert (found.elpd_i["method"] == "refit").mean() > 0.5
+    assert found.elpd_i[1:].sum() == pytest.approx(exact.elpd_i[1:].sum(), abs=2.5)
+
+
 def test_the_features_that_share_are_named_in_a_wide_table():
     rng, data = np.random.default_rng(0), simulate("late", widths=(60, 5), subjects=150)
     factor = 2.5 * rng.normal(size=(150, 1))

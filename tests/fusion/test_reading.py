@@ -57,6 +57,7 @@ FORMS = {
     "a shared first column": lambda text: text.replace("Id", "RID"),
     "unnamed ids": lambda text: text.replace("Id", ""),
     "row numbers": lambda text: "".join(f"{i or ''},{r}\n" for i, r in enumerate(text.split())),
+    "row numbers before unusual ids": lambda text: FORMS["row numbers"](text.replace("Id", "RID")),
     "reversed rows": lambda text: "\n".join(text.split()[:1] + text.split()[:0:-1]),
     "thousands": lambda text: european(text).replace("1200", "1.200").replace("1100", "1.100"),
     "semicolons and points": lambda text: text.replace(",", ";"),
@@ -81,6 +82,12 @@ def test_ids_and_labels_in_other_spellings(files):
     )
     assert data.labels.tolist() == ["Zoë", "Zoë", "control", "control", "control"]
     assert data["eeg"]["alpha"].tolist()[:2] == [1.5, 2.5]
+
+
+def test_a_label_named_like_an_id_is_no_header(files):
+    texts = {"scan": SCAN, "eeg": EEG, "people": PEOPLE.replace("Zoë", "patient")}
+    data = read(*files(**{name: text.replace("Id", "RID") for name, text in texts.items()}))
+    assert data.labels.tolist() == ["patient", "patient", "control", "control"]
 
 
 def test_a_workbook_s_sheets_are_found_by_name(files, tmp_path):

@@ -122,7 +122,7 @@ def limits(results: Results) -> list[str]:
     if comparison and comparison.verdict == "late":
         limit = _limit(comparison.canonical_correlations["detectable"])
         sentences.append(
-            f"LOO would detect a shared factor 4 times in 5 only at a correlation of {limit}."
+            f"To be detected by LOO 4 times in 5, a shared factor needs a correlation of {limit}."
             if limit
             else "With so few subjects, LOO could not reliably detect any dependence."
         )

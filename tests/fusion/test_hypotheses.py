@@ -60,7 +60,8 @@ def test_power_is_as_stated():
     sets = (simulate("intermediate", s, subjects=86, correlation=stated) for s in range(100))
     power = np.mean([verdict(data) != "late" for data in sets])
     print(f"power {power} at the stated {stated:.2f}")
-    assert power == pytest.approx(0.8, abs=0.15)
+    assert power > 0.75
+    assert stated < 0.8
 
 
 @pytest.mark.parametrize("kind", ["site covariates", "groups"])

@@ -71,7 +71,7 @@ def test_late_says_how_much_could_have_been_missed(tmp_path):
     paper = bf.fusion.run_study(data, 2, "paper", hidden_sizes=(1, 2), **QUIET)
     text = text_of({"test": test, "loo": comparison, "study": paper}, tmp_path)
     assert "Late fusion: no dependence between the modalities was detected" in text
-    assert re.search(r"4 times in 5 only at a correlation of about 0\.\d\d", text)
+    assert re.search(r"4 times in 5, a shared factor needs a correlation of about 0\.\d\d", text)
     assert "The methods agree" in text
     assert "Errors under the paper's protocol are optimistic" in text
 

@@ -25,7 +25,7 @@ def main(path: str = "reports/fusion.html") -> None:
         found = comparison.canonical_correlations.iloc[0]
         print(
             f"  Highest correlation: {found['lower']:.2f} to {found['upper']:.2f}; "
-            f"true {truth.attrs['correlation']:.2f}"
+            f"true {truth.attrs['correlation']:.2f}; chance can give {found['chance']:.2f}"
         )
         if level == "intermediate":
             study = bf.fusion.run_study(data, repeats=10, random_seed=0)

@@ -66,7 +66,7 @@ class Modalities:
         sites = 0 if self.site is None else pd.factorize(self.site)[0]
         return self.label_codes + len(self.classes) * sites
 
-    @cached_property
+    @property
     def present(self) -> pd.DataFrame:
         """Whether each subject has each modality."""
         return pd.DataFrame({name: t.notna().any(axis=1) for name, t in self.tables.items()})
@@ -133,7 +133,7 @@ class Modalities:
         digest = hashlib.sha256()
         for array in (self.X.to_numpy(float), self.strata, self.group_codes):
             digest.update(np.nan_to_num(array, nan=np.inf).tobytes())
-        counts = np.bincount(self.label_codes).tolist()
+        counts, present = np.bincount(self.label_codes).tolist(), self.present
         return {
             "digest": digest.hexdigest()[:16],
             "subjects": len(self),
@@ -141,12 +141,12 @@ class Modalities:
             "modalities": {
                 name: {
                     "features": table.shape[1],
-                    "subjects": int(self.present[name].sum()),
-                    "missing_values": int(table[self.present[name]].isna().to_numpy().sum()),
+                    "subjects": int(present[name].sum()),
+                    "missing_values": int(table[present[name]].isna().to_numpy().sum()),
                 }
                 for name, table in self.tables.items()
             },
-            "incomplete": int((~self.present.all(axis=1)).sum()),
+            "incomplete": int((~present.all(axis=1)).sum()),
             "covariates": list(self.covariates.columns),
             "sites": 0 if self.site is None else self.site.nunique(),
             "groups": 0 if self.groups is None else self.groups.nunique(),

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -128,11 +128,30 @@ def _compare(
         "scores": xr.Dataset({"elpd_i": (tuple(coords), pointwise)}, coords, attrs),
         "table": stored_table(table.rename_axis("level")),
         "canonical_correlations": stored_table(
-            sharing.canonical_correlations().assign(detectable=detectable)
+            sharing.canonical_correlations().assign(
+                chance=_chance(data, reduced), detectable=detectable
+            )
         ),
         "shared_variance": stored_table(shared.reset_index(drop=True)),
         "links": stored_table(sharing.links(shared)),
     }
+
+
+def _pairs(data: Modalities, reduced: dict[str, Reduced]) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield how many independent subjects have each pair of modalities, and the two widths."""
+    for pair in itertools.combinations(data.names, 2):
+        both = data.present[list(pair)].all(axis=1).to_numpy()
+        widths = np.array([len(reduced[name].names) for name in pair])
+        yield len(set(data.group_codes[both])), widths
+
+
+def _chance(data: Modalities, reduced: dict[str, Reduced]) -> list[float]:
+    """Return about the highest canonical correlation in a sample of unrelated modalities."""
+    angles = (
+        np.arcsin(np.sqrt(widths / max(count, widths.sum()))).sum()
+        for count, widths in _pairs(data, reduced)
+    )
+    return [float(np.sin(angle)) for angle in angles]
 
 
 def _detectable(data: Modalities, reduced: dict[str, Reduced], gains: np.ndarray) -> list[float]:
@@ -142,10 +161,8 @@ def _detectable(data: Modalities, reduced: dict[str, Reduced], gains: np.ndarray
     half for each of its parameters, beside what the intermediate model loses already.
     """
     found = []
-    for pair in itertools.combinations(data.names, 2):
-        both = data.present[list(pair)].all(axis=1).to_numpy()
-        count = len(set(data.group_codes[both]))
-        cost = (sum(len(reduced[name].names) for name in pair) - 1) / 2 - min(gains.sum(), 0)
+    for count, widths in _pairs(data, reduced):
+        cost = (widths.sum() - 1) / 2 - min(gains.sum(), 0)
 
         def is_found(r: np.ndarray, count: int = count, cost: float = cost) -> np.ndarray:
             error = np.sqrt(count * r**2 + gains.size * gains.var())

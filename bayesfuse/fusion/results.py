@@ -120,9 +120,9 @@ class HypothesisComparison(_Result):
     def canonical_correlations(self) -> pd.DataFrame:
         """Each pair's highest correlation between weighted sums of their features.
 
-        If the verdict is late, `detectable` is about the value that would change it 4 times in 5.
-        This and the next two tables come from the early model if that is the verdict, and otherwise
-        from the intermediate one. They are never exactly zero, whatever the truth.
+        It is never zero: unrelated modalities can reach about `chance`. If the verdict is late,
+        `detectable` is about the value that would change it 4 times in 5. This and the next two
+        tables come from the early model if that is the verdict, and otherwise the intermediate one.
         """
         return self._table("canonical_correlations")
 

@@ -41,7 +41,7 @@ def run_study(
     protocol: str = "nested",
     *,
     folds: int = 8,
-    hidden_sizes: Iterable[int] = (1, 2, 3, 4, 5),
+    hidden_sizes: Iterable[int] | None = None,
     datasets: Sequence[str] = DATASETS,
     random_seed: int | Generator | None = None,
     cores: int | None = None,
@@ -65,8 +65,9 @@ def run_study(
         and Hansen (2015): it chooses features and sizes on all subjects and treats the repeats as
         independent, so its errors are optimistic and its p-values too small.
     folds : int
-    hidden_sizes : iterable of int
-        The grid. Two modalities try every pair; more, and data set B, try equal sizes.
+    hidden_sizes : iterable of int, optional
+        The grid: by default 1 to 5, times half the number of classes if there are four or more.
+        Two modalities try every pair; more, and data set B, try equal sizes.
     datasets : sequence of {"A", "B", "C"}
     random_seed : int or numpy.random.Generator, optional
     cores : int, optional
@@ -88,7 +89,7 @@ def run_study(
     cohort = Cohort(checked(data), protocol, settings_from(settings, protocol))
     remedy = "Lower `folds`, or merge or remove the class."
     data.require_classes(max(folds, _INNER_FOLDS), f"{folds} folds need", remedy)
-    sizes = _checked_sizes(hidden_sizes)
+    sizes = _checked_sizes(hidden_sizes, len(data.classes))
     grids = {name: _grid(name, sizes, len(data.names)) for name in checked_datasets(datasets)}
     rngs = np.random.default_rng(random_seed).spawn(repeats or _REPEATS[protocol])
     work = partial(_repeat, cohort, grids, folds)
@@ -98,7 +99,9 @@ def run_study(
     return with_uncertainty(study, data, cohort.is_nested)
 
 
-def _checked_sizes(hidden_sizes: Iterable[int]) -> np.ndarray:
+def _checked_sizes(hidden_sizes: Iterable[int] | None, n_classes: int) -> np.ndarray:
+    if hidden_sizes is None:
+        return np.arange(1, 6) * (n_classes // 2)
     sizes = np.unique(list(hidden_sizes) if isinstance(hidden_sizes, Iterable) else hidden_sizes)
     if sizes.dtype.kind not in "iu" or not sizes.size or sizes[0] < 1:
         raise ValueError(f"`hidden_sizes` must be whole numbers from 1 up, not {hidden_sizes!r}.")

@@ -27,8 +27,8 @@ _THINNING = 3
 def subject_loo(fit: HypothesisFit, cores: int | None, progressbar: bool) -> ELPDDataLOO:
     """Return LOO in closed form, or by importance sampling with a refit wherever that is unsafe.
 
-    A group's score is the sum of its members', each predicted from the other groups alone.
-    The coordinate `method` of `elpd_i` says which. An exact score's Pareto k is 0.
+    The coordinate `method` of `elpd_i` says which, and a score that needs no importance sampling
+    has a Pareto k of 0. A group's score is the sum of its members', given the other groups alone.
     """
     dim = "group" if "group" in fit.data.coords else "subject"
     codes, labels = pd.factorize(fit.data[dim].values)

@@ -119,14 +119,15 @@ def permutation_null(test: PermutationTest) -> Figure:
     pairs = p_values.dropna().nsmallest(_MOST_PAIRS).index
     views = test.views()
     figure, panels = plt.subplots(
-        len(pairs), len(views), figsize=(WIDTH, 2 * len(pairs)), squeeze=False
+        len(pairs), len(views), figsize=(WIDTH, 2.1 * len(pairs)), squeeze=False
     )
     for row, pair in zip(panels, pairs, strict=True):
         for axes, view in zip(row, views, strict=True):
             found, null = view.table.loc[pair], view.null.sel(pair=pair).values
             axes.hist(null[np.isfinite(null)], 40, color=COLOURS[5])
             axes.axvline(found["statistic"], color=COLOURS[1])
-            title = f"{literal(pair)}, {view.features} features: p = {found['p_value']:.2g}"
+            result = f"{view.features.capitalize()} features: p = {found['p_value']:.2g}"
+            title = f"{literal(pair)}\n{result}"
             axes.set(title=title, xlabel="RV coefficient beyond chance", ylabel="Permutations")
     return figure
 

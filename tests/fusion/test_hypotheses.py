@@ -31,7 +31,10 @@ def verdict(data):
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_verdict(level):
-    assert verdict(simulate(level)) == level
+    comparison = bf.fusion.compare_hypotheses(simulate(level), **SHORT)
+    assert comparison.verdict == level
+    highest = comparison.canonical_correlations.iloc[0]
+    assert (highest["lower"] > highest["chance"]) == (level != "late")
 
 
 @pytest.mark.slow
@@ -115,7 +118,7 @@ def test_loo_is_what_long_refits_give(level, kind):
     data = confounded(kind, 0, (3, 2), subjects=30)
     if level == "late":
         data["modality2"].iloc[:6] = np.nan
-    model = bf.models.fusion_hypothesis(replace(data), level)
+    model = bf.models.fusion_hypothesis(data, level)
     idata = bf.sample(model, **QUIET)
     scores, fit, rng = bf.loo(idata), HypothesisFit(idata), np.random.default_rng(0)
     assert scores.pareto_k.max() <= 0.5
@@ -136,7 +139,7 @@ def test_refits_agree_with_the_closed_form_where_importance_sampling_fails():
     exact = bf.loo(bf.sample(bf.models.fusion_hypothesis(data, "early"), **QUIET))
     # One gap rules the closed form out, and changes little but its own subject's score.
     data["modality1"].iloc[0, 0] = np.nan
-    found = bf.loo(bf.sample(bf.models.fusion_hypothesis(replace(data), "early"), **QUIET))
+    found = bf.loo(bf.sample(bf.models.fusion_hypothesis(data, "early"), **QUIET))
     assert (found.elpd_i["method"] == "refit").mean() > 0.5
     assert found.elpd_i[1:].sum() == pytest.approx(exact.elpd_i[1:].sum(), abs=2.5)
 

@@ -94,6 +94,13 @@ def test_data_set_c_loses_what_dependence_gave():
     assert contrasts.loc["A late - C late", "p_value"] > 0.05
 
 
+def test_the_grid_grows_with_the_classes():
+    data, _ = bf.simulate.modalities(60, (8, 8), n_classes=6, effect=2.0, random_seed=0)
+    study = bf.fusion.run_study(data, 1, datasets="A", folds=4, **QUIET)
+    assert study["hidden_size"].values.tolist() == [3, 6, 9, 12, 15]
+    assert study["error"].max() < 0.15
+
+
 def test_results_do_not_depend_on_the_cores():
     data, _ = bf.simulate.modalities(40, (12, 3), random_seed=0)
     for method in (bf.fusion.run_study, bf.fusion.learning_curves):

@@ -51,7 +51,7 @@ def test_deterministics_follow_the_aligned_draws():
     np.testing.assert_allclose(posterior["squares"], strength**2)
 
 
-@pytest.mark.parametrize("noise", ["white", "auto"])
+@pytest.mark.parametrize("noise", ["white", pytest.param("auto", marks=pytest.mark.slow)])
 def test_potential_on_noise_sd_reweights_the_posterior(noise):
     plain = bf.sample(build(noise), 3000, **OPTIONS)["posterior"]["noise_sd"].values.ravel()
     target, width = plain.mean() + 2.5 * plain.std(), plain.std()

@@ -75,6 +75,7 @@ def test_amino(cap):
     assert "minor" in bf.summary(idata)["status"].values
 
 
+@pytest.mark.slow
 def test_nine_tenths_missing():
     data, truth = bf.simulate.cp((50, 50, 50), 3, 10.0, missing=0.9, random_seed=0)
     idata = default_fit(data)

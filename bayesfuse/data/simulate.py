@@ -2,28 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
 
 from bayesfuse.data.simulated_modalities import modalities as modalities
+from bayesfuse.data.simulated_sources import slcm as slcm
+from bayesfuse.data.simulation import Seed, Simulation
 from bayesfuse.data.tensor import as_tensor
-
-Seed = int | np.random.Generator | None
 
 _EEG_CHANNELS = (
     "Fp1 Fp2 AF3 AF4 F7 F3 Fz F4 F8 FC5 FC1 FC2 FC6 T7 C3 Cz "
     "C4 T8 CP5 CP1 CP2 CP6 P7 P3 Pz P4 P8 PO3 PO4 O1 Oz O2"
 )
-
-
-class Simulation(NamedTuple):
-    """Simulated `data`, and the `truth`: the `signal` and its parts under the posterior's names."""
-
-    data: xr.DataArray
-    truth: xr.Dataset
 
 
 def _mix(

@@ -75,6 +75,17 @@ def as_tensor(obj: Any, dims: Sequence[str] | None = None, picks: Any = None) ->
     return tensor.assign_coords({dim: np.arange(tensor.sizes[dim]) for dim in unlabelled})
 
 
+def as_recording(obj: Any) -> xr.DataArray:
+    """Return `as_tensor` of what must be channels over time, perhaps in trials."""
+    data = as_tensor(obj)
+    if not {"channel", "time"} <= set(data.dims) <= {"channel", "time", "trial"}:
+        raise ValueError(
+            f"`x` has the dims {data.dims}, but needs 'channel' and 'time', and may have 'trial' "
+            "besides. Rename them, as in x.rename(voxel='channel'), or select or stack the others."
+        )
+    return data
+
+
 def _checked_values(values: np.ndarray) -> np.ndarray:
     if values.ndim < 2:
         raise ValueError(

@@ -132,15 +132,19 @@ def draw_factor(
     entries: EntryPrior,
     nonnegative: bool,
     greedy: bool,
+    carried: float = _OVERRELAXATION,
 ) -> np.ndarray:
-    """Redraw a factor in the way that its noise and its prior allow."""
+    """Redraw a factor in the way that its noise and its prior allow.
+
+    Rows that are drawn jointly keep the correlation `carried` with their old values.
+    """
     likelihood = likelihood._replace(linear=likelihood.linear + entries.linear)
     precisions = entries.precisions
     if nonnegative:
         return factor_draws.draw_nonnegative(rng, likelihood, scaled, precisions, greedy)
     if likelihood.band.shape[1] > 1 and (len(precisions) > 1 or spectrum is None):
         return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
-    carried = 0.0 if greedy else _OVERRELAXATION
+    carried = 0.0 if greedy else carried
     normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
     normals *= math.sqrt(1 - carried**2)
     linear = (1 - carried) * likelihood.linear

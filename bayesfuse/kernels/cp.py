@@ -12,16 +12,15 @@ from numpy.random import Generator
 
 from bayesfuse.kernels import ard, lagged, shear
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
-from bayesfuse.kernels.cp_state import IMPUTED, Problem, State, residual_of
+from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.lagged_sources import LaggedSourceProducts
 from bayesfuse.kernels.missing import impute
-from bayesfuse.kernels.noise import PRECISION
-from bayesfuse.kernels.noise_updates import precision_conditional, update_shapes
+from bayesfuse.kernels.noise_updates import update_precision, update_shapes
+from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.source_likelihood import SourceProducts
 from bayesfuse.kernels.sources import SourceNoise
-from bayesfuse.kernels.variates import gamma
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
 # It is updated in every second draw, and in as few as every sixth as the data grow.
@@ -101,10 +100,8 @@ def update_components(
 def _update_precision(
     rng: Generator, problem: Problem, state: State, misfit: float, greedy: bool
 ) -> State:
-    if PRECISION in problem.frozen:
-        return state
-    precision = gamma(rng, *precision_conditional(problem.noise_prior, misfit), greedy)
-    return state._replace(noise=state.noise.with_precision(precision))
+    noise = update_precision(rng, problem.noise_prior, state.noise, misfit, problem.frozen, greedy)
+    return state._replace(noise=noise)
 
 
 def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -> State:

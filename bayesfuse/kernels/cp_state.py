@@ -11,10 +11,9 @@ from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.missing import Gaps
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_updates import NoisePrior
+from bayesfuse.kernels.observation import imputed_values, with_imputed
 from bayesfuse.kernels.products import compose
 from bayesfuse.kernels.timing import Timing
-
-IMPUTED = "x_unobserved"
 
 # A correlation length, in samples, that makes the smoothness prior all but white.
 WHITE_LENGTH = 0.3
@@ -23,10 +22,8 @@ WHITE_LENGTH = 0.3
 class Problem(NamedTuple):
     """What a sweep never changes.
 
-    `data` has the `dither` added, if there is one. It is divided by `scale`, is zero where missing,
-    and has its axes in the order that the noise needs; `user_order` transposes it back. `timing`,
-    which has no components, says how the time course varies from slice to slice, if it does.
-    Variables named in `frozen` are not updated.
+    It is an `Observation`. `timing`, which has no components, says how the time course varies from
+    slice to slice, if it does. Variables named in `frozen` are not updated.
     """
 
     data: np.ndarray
@@ -115,16 +112,6 @@ class State(NamedTuple):
         )
 
 
-def arrange(
-    values: np.ndarray, user_order: tuple[int, ...], scale: float, dither: np.ndarray | None
-) -> np.ndarray:
-    """Return the user's array as `Problem.data`."""
-    data = np.divide(values.transpose(np.argsort(user_order)), scale, order="C")
-    if dither is not None:
-        data += dither / scale
-    return np.nan_to_num(data, copy=False)
-
-
 def freeze(problem: Problem, names: Set[str]) -> Problem:
     """Fix these variables, and those that the kernel can only update together with them."""
     frozen = set(names)
@@ -166,10 +153,7 @@ def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
             values[prior.length_name] = state.lengths
     if state.timing:
         values |= state.timing.values(state.factors)
-    if problem.imputed:
-        missing = problem.imputed.missing.transpose(problem.user_order)
-        values[IMPUTED] = problem.scale * state.data.transpose(problem.user_order)[missing]
-    return values
+    return values | imputed_values(problem, state.data)
 
 
 def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
@@ -184,11 +168,6 @@ def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
     for prior in problem.factor_priors:
         if prior.smooth is not None:
             lengths = np.array(values[prior.length_name])
-    data = problem.data
-    if problem.imputed:
-        data = data.copy()
-        missing = problem.imputed.missing.transpose(problem.user_order)
-        data.transpose(problem.user_order)[missing] = values[IMPUTED] / problem.scale
-    noise = problem.unit_noise.with_values(values)
+    noise, data = problem.unit_noise.with_values(values), with_imputed(problem, values)
     timing = problem.timing and problem.timing.with_values(values)
     return State(factors, amplitudes, lengths, noise, data, data, 0.0, timing).with_noise(noise)

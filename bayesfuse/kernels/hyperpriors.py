@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, fields
 
+# A Gamma prior of this shape is nearly flat in the logarithm.
+VAGUE_SHAPE = 0.1
+
 
 @dataclass(frozen=True)
 class Hyperpriors:
     """The fixed numbers in a decomposition's priors, for data divided by `scale`.
 
-    The defaults are nearly flat in the logarithm of every size, and need no tuning.
+    The defaults are nearly flat in the logarithm of every size, and need no tuning. The two Gamma
+    shapes are 0.1 by default, and in the SLCM 1, as published.
 
     Parameters
     ----------
@@ -34,9 +38,9 @@ class Hyperpriors:
     """
 
     scale: float | None = None
-    relevance_shape: float = 0.1
+    relevance_shape: float | None = None
     relevance_rate: float | None = None
-    noise_shape: float = 0.1
+    noise_shape: float | None = None
     noise_rate: float | None = None
     level_shape: float = 2.0
     covariance_dof: float = 4.0

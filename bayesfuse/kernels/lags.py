@@ -5,6 +5,7 @@ matrix M of half-width p is held here as `diagonals`, with ``M[t, t + r]`` at ``
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numba import njit
@@ -17,6 +18,8 @@ TAPS_BEFORE = TAPS // 2 - 1
 TAP_DIVISORS = np.array(
     [math.prod(j - m for m in range(TAPS) if m != j) for j in range(TAPS)], float
 )
+# Long series are windowed in pieces of this many numbers, which stay in the processor's cache.
+_PIECE_NUMBERS = 2**16
 
 
 @njit(cache=True, inline="always")
@@ -60,6 +63,72 @@ def overlap_add(rows: np.ndarray) -> np.ndarray:
         for t in range(size):
             target[t] += rows[lag, t]
     return course
+
+
+@njit(cache=True)
+def overlap_add_each(stack: np.ndarray) -> np.ndarray:
+    """Apply `overlap_add` to each (lag, sample) matrix of a stack."""
+    courses = np.empty((len(stack), stack.shape[2] + stack.shape[1] - 1))
+    for k in range(len(stack)):
+        courses[k] = overlap_add(stack[k])
+    return courses
+
+
+def pieces(trials: int, size: int, rows: int) -> Iterator[tuple[slice, slice]]:
+    """Cut trials of `size` samples into (trials, samples) for which `rows` rows are quick."""
+    samples = max(_PIECE_NUMBERS // max(rows, 1), 64)
+    together = max(1, samples // size)
+    for trial in range(0, trials, together):
+        for start in range(0, size, samples):
+            yield slice(trial, trial + together), slice(start, min(start + samples, size))
+
+
+def stacked_windows(
+    courses: np.ndarray, count: int
+) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    """Yield the `windows` of (trial, course, sample) in `pieces`, as (trial, row, sample)."""
+    rows = courses.shape[1] * count
+    for trials, samples in pieces(len(courses), courses.shape[2] - count + 1, rows):
+        part = windows(courses[trials, :, samples.start : samples.stop + count - 1], count)
+        yield (trials, samples), part.reshape(len(part), rows, part.shape[-1])
+
+
+def window_gram(courses: np.ndarray, count: int) -> np.ndarray:
+    """Return the products of the rows of `stacked_windows`, summed over the trials.
+
+    Along a diagonal, one product differs from the next only by a sample at each end.
+    """
+    _, number, padded = courses.shape
+    size, gram = padded - count + 1, np.empty((number, count, number, count))
+    for lag in range(count):
+        earlier = courses[..., count - 1 - lag : padded - lag]
+        gram[:, 0, :, lag] = np.sum(courses[..., count - 1 :] @ earlier.swapaxes(1, 2), axis=0)
+    gram[:, 1:, :, 0] = gram[:, 0, :, 1:].transpose(1, 2, 0)
+    entering, leaving = courses[..., : count - 1][..., ::-1], courses[..., size:][..., ::-1]
+    steps = np.tensordot(entering, entering, (0, 0)) - np.tensordot(leaving, leaving, (0, 0))
+    for lag in range(1, count):
+        gram[:, lag, :, 1:] = gram[:, lag - 1, :, :-1] + steps[:, lag - 1]
+    return gram.reshape(number * count, number * count)
+
+
+def filter_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Cross-correlate (slice, filter, lag) arrays, summing over the slices.
+
+    The result is (filter of `first`, filter of `second`, how many lags later the second is), and
+    that last axis starts at the most negative lag.
+    """
+    count, products = first.shape[2], np.tensordot(first, second, (0, 0))
+    overlaps = np.zeros((first.shape[1], second.shape[1], 2 * count - 1))
+    for lag in range(count):
+        overlaps[..., count - 1 - lag : 2 * count - 1 - lag] += products[:, lag]
+    return overlaps
+
+
+def shifted(series: np.ndarray, later: int) -> np.ndarray:
+    """Return series later by some whole samples, with zeros where there were none."""
+    result, size = np.roll(series, later, axis=-1), series.shape[-1]
+    result[..., slice(later) if later >= 0 else slice(max(size + later, 0), None)] = 0.0
+    return result
 
 
 def delayed(series: np.ndarray, delay: float) -> np.ndarray:

@@ -12,7 +12,6 @@ from scipy.optimize import linear_sum_assignment
 from bayesfuse.kernels.products import hadamard
 
 _REFINEMENTS = 2
-# Draws used to settle the reference, before all are matched to it.
 _PILOT_DRAWS = 200
 
 
@@ -39,7 +38,15 @@ def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def reorder(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Apply each draw's order to the last axis of an array whose first axis is the draw."""
-    return np.stack([draw[..., places] for draw, places in zip(values, order, strict=True)])
+    result = np.empty(values.shape, values.dtype)
+    for draw, places, target in zip(values, order, result, strict=True):
+        draw.take(places, axis=-1, out=target, mode="clip")
+    return result
+
+
+def pilot_draws(count: int) -> np.ndarray:
+    """Return the draws that settle a reference, before all are matched to it."""
+    return np.unique(np.linspace(0, count - 1, _PILOT_DRAWS).astype(int))
 
 
 def _match(
@@ -91,7 +98,7 @@ def align(
         Whether the components may be reordered.
     """
     carrier = signed[0] if len(signed) > 1 else None
-    pilot = np.unique(np.linspace(0, len(weights) - 1, _PILOT_DRAWS).astype(int))
+    pilot = pilot_draws(len(weights))
     few = [profile[pilot] for profile in profiles]
     reference, reference_weights = [profile[-1] for profile in few], weights[-1]
     for _ in range(_REFINEMENTS):

@@ -40,6 +40,15 @@ def precision_conditional(prior: NoisePrior, misfit: float) -> tuple[float, floa
     return prior.shape + prior.total / 2, prior.rate + max(misfit, 0.0) / 2
 
 
+def update_precision(
+    rng: Generator, prior: NoisePrior, noise: Noise, misfit: float, frozen: Set[str], greedy: bool
+) -> Noise:
+    """Update the overall precision unless it is frozen, given the whitened residual's energy."""
+    if PRECISION in frozen:
+        return noise
+    return noise.with_precision(gamma(rng, *precision_conditional(prior, misfit), greedy))
+
+
 def level_conditional(
     prior: NoisePrior, noise: Noise, position: int, squares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

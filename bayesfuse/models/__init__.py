@@ -5,5 +5,6 @@ from bayesfuse.models.conv_cp import conv_cp
 from bayesfuse.models.cp import cp
 from bayesfuse.models.fusion_hypothesis import fusion_hypothesis
 from bayesfuse.models.shift_cp import shift_cp
+from bayesfuse.models.slcm import slcm
 
-__all__ = ["Hyperpriors", "conv_cp", "cp", "fusion_hypothesis", "shift_cp"]
+__all__ = ["Hyperpriors", "conv_cp", "cp", "fusion_hypothesis", "shift_cp", "slcm"]

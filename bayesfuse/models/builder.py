@@ -13,6 +13,7 @@ from bayesfuse.kernels import cp_draws, cp_state, search
 from bayesfuse.kernels.cp import cost, sweep
 from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.observation import arrange
 from bayesfuse.models import likelihood, noise_structure, priors
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
 
@@ -54,7 +55,7 @@ def build(
     settings: Mapping[str, Any],
 ) -> pm.Model:
     """Return the model whose mean `signal` adds, with its blueprint. `settings` are its own."""
-    _check_sizes(data, options.max_components)
+    check_sizes(data, options.max_components)
     varying = {settings["slice_dim"]} if decomposition.timing else set()
     kinds = noise_structure.choose_kinds(data, options.noise, varying)
     problem = _problem(data, options, kinds, varying)
@@ -71,7 +72,8 @@ def build(
     return model
 
 
-def _check_sizes(data: xr.DataArray, max_components: int) -> None:
+def check_sizes(data: xr.DataArray, max_components: int) -> None:
+    """Refuse data and caps that no decomposition can take."""
     if sum(size > 1 for size in data.shape) < 2:
         raise ValueError(
             f"`x` has the shape {dict(data.sizes)}, which is one-dimensional. A decomposition "
@@ -97,11 +99,11 @@ def _problem(
     )
     impute = unit_noise.correlated or bool(varying)
     gaps, noise_prior = noise_structure.gaps_and_prior(data, unit_noise, hyperpriors, impute)
-    scale = hyperpriors.scale or _root_mean_square(data.values)
+    scale = hyperpriors.scale or root_mean_square(data.values)
     user_order = tuple(dims.index(str(dim)) for dim in data.dims)
     dither = dither_for(data.transpose(*dims).values, unit_noise)
     return cp_state.Problem(
-        cp_state.arrange(data.values, user_order, scale, dither),
+        arrange(data.values, user_order, scale, dither),
         scale,
         user_order,
         gaps,
@@ -114,6 +116,7 @@ def _problem(
     )
 
 
-def _root_mean_square(values: np.ndarray) -> float:
+def root_mean_square(values: np.ndarray) -> float:
+    """Return the size of the observed values, however near to overflow their squares are."""
     largest = np.nanmax(np.abs(values))
     return float(largest * np.sqrt(np.nanmean((values / largest) ** 2)))

@@ -1,10 +1,8 @@
 """Convolutive CP: CP in which each trial sees a component through a sparse filter of its own."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -57,11 +55,11 @@ def conv_cp(
         `trial_factor` and `time_envelope` are the responses' size in each trial and at each time.
     """
     data, hyperpriors = as_tensor(x), hyperpriors or Hyperpriors()
-    longest = responses.span_in_samples(data, "max_lag", max_lag, 1.0 if max_lag else 0.0)
+    lag_count = responses.count_lags(data, max_lag)
     responses.check_slices(data, "trial", "Give that name to")
     settings = {
         "slice_dim": "trial",
-        "lag_count": math.floor(longest + 1e-6) + 1,
+        "lag_count": lag_count,
         "filter_dof": float(hyperpriors.filter_dof),
     }
     options = Options(max_components, nonnegative, prior, noise, hyperpriors)
@@ -75,7 +73,7 @@ def _timing(settings: Mapping[str, Any], slice_axis: int, time_axis: int, size: 
 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     timing, dims = cast(Filters, problem.timing), ("trial", "lag", "component")
-    pm.modelcontext(None).add_coord("lag", responses.time_step(data) * np.arange(timing.lag_count))
+    responses.add_lags(data, timing.lag_count)
     family = (
         pm.HalfStudentT if problem.factor_priors[timing.slice_axis].nonnegative else pm.StudentT
     )

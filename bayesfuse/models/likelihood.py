@@ -9,17 +9,19 @@ import xarray as xr
 from pymc.exceptions import ImputationWarning
 from pytensor.tensor import TensorVariable
 
-from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.noise import PRECISION
 from bayesfuse.kernels.noise_axes import along
+from bayesfuse.kernels.observation import Observation
 from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.models.noise_distributions import SeparableNormal, SourceNormal
 from bayesfuse.models.priors import VagueGamma
 
 OBSERVED = "x"
+# A fit's name for constants that were taken off the channels before they were modelled.
+OFFSET = "channel_offset"
 
 
-def observe(x: xr.DataArray, signal: TensorVariable, problem: Problem) -> None:
+def observe(x: xr.DataArray, signal: TensorVariable, problem: Observation) -> None:
     """Add the noise and the data to the model. `signal` has the dims and units of `x`."""
     noise, prior = problem.unit_noise, problem.noise_prior
     scale, user_order = problem.scale, problem.user_order

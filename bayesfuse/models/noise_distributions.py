@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
@@ -18,6 +19,9 @@ from bayesfuse.kernels.noise_axes import (
     WhiteAxis,
 )
 from bayesfuse.kernels.noise_updates import NoisePrior
+
+# A longer series is filtered tap by tap, since a dense matrix grows with the square of its length.
+_LONGEST_DENSE = 256
 
 
 class _White:
@@ -92,8 +96,11 @@ class _Covariance(_White):
         return pt.tensordot(tensor, self.inverse(parameter) @ self.mixing.T, 1)
 
 
-class _Autoregressive(_White):
-    """One autoregression or, with a leading axis of the parameter, one for each source."""
+class Autoregressive(_White):
+    """One autoregression or, with a leading axis of the parameter, one for each source.
+
+    The tensors of the latter are (source, series, sample).
+    """
 
     def add_parameter(self, prior: NoisePrior) -> TensorVariable:
         model, lags = pm.modelcontext(None), f"{self.axis.dim}_noise_lag"
@@ -104,7 +111,8 @@ class _Autoregressive(_White):
             dims.insert(0, "noise_source")
         return pm.Uniform(self.axis.names[0], -1.0, 1.0, dims=dims)
 
-    def whitener(self, partials: TensorVariable) -> TensorVariable:
+    def filters(self, partials: TensorVariable) -> TensorVariable:
+        """Return the whitening filter of each order, as (..., order, tap)."""
         order = self.axis.partials.shape[-1]
         # One tap more than the order stays zero, for the entries outside the band.
         taps = np.arange(order + 2)
@@ -113,15 +121,18 @@ class _Autoregressive(_White):
             mirror = 1.0 * (np.add.outer(taps, taps) == m)
             filters.append(filters[-1] - partials[..., m - 1, None] * pt.dot(filters[-1], mirror))
         gains = pt.exp(pt.dot(pt.log1p(-(partials**2)), np.tri(order, order + 1)) / 2)
-        samples = pt.arange(self.axis.rank)
+        return gains[..., None] * pt.stack(filters, axis=-2)
+
+    def whitener(self, partials: TensorVariable, size: int | None = None) -> TensorVariable:
+        """Return the dense matrix that whitens a series, or its first `size` samples."""
+        order, samples = self.axis.partials.shape[-1], pt.arange(size or self.axis.rank)
         lags = samples[:, None] - samples
         lags = pt.switch((lags < 0) | (lags > order), order + 1, lags)
-        table = gains[..., None] * pt.stack(filters, axis=-2)
-        return table[..., pt.minimum(samples, order)[:, None], lags]
+        return self.filters(partials)[..., pt.minimum(samples, order)[:, None], lags]
 
-    def inverse(self, partials: TensorVariable) -> TensorVariable:
-        identity = pt.eye(self.axis.rank)
-        return pt.linalg.solve_triangular(self.whitener(partials), identity, lower=True)
+    def inverse(self, partials: TensorVariable, size: int | None = None) -> TensorVariable:
+        identity = pt.eye(size or self.axis.rank)
+        return pt.linalg.solve_triangular(self.whitener(partials, size), identity, lower=True)
 
     def mean_variance(self, parameter: TensorVariable) -> TensorVariable:
         return pt.exp(-pt.log1p(-(parameter**2)).sum(axis=-1))
@@ -131,18 +142,40 @@ class _Autoregressive(_White):
         return pt.mean(pt.sum(lags * pt.log1p(-(parameter**2)), axis=-1))
 
     def whiten(self, tensor: TensorVariable, parameter: TensorVariable) -> TensorVariable:
-        return pt.tensordot(tensor, self.whitener(parameter).T, 1)
+        if self.axis.rank <= _LONGEST_DENSE:
+            return tensor @ self.whitener(parameter).mT
+        order, size = self.axis.partials.shape[-1], self.axis.rank
+        taps = self.filters(parameter)[..., order, None, None, :]
+        later = sum(taps[..., k] * tensor[..., order - k : size - k] for k in range(order + 1))
+        first = tensor[..., :order] @ self.whitener(parameter, order).mT
+        return pt.concatenate([first, later], axis=-1)
 
     def colour(self, tensor: TensorVariable, parameter: TensorVariable) -> TensorVariable:
-        return pt.tensordot(tensor, self.inverse(parameter).T, 1)
+        if self.axis.rank <= _LONGEST_DENSE:
+            return tensor @ self.inverse(parameter).mT
+        order = self.axis.partials.shape[-1]
+        first = tensor[..., :order] @ self.inverse(parameter, order).mT
+
+        def step(innovation: Any, recent: Any, taps: Any) -> tuple[Any, Any]:
+            value = innovation - pt.sum(recent * taps, axis=-1)
+            return pt.concatenate([recent[..., 1:], value[..., None]], axis=-1), value
+
+        _, later = pytensor.scan(
+            step,
+            sequences=pt.moveaxis(tensor[..., order:], -1, 0),
+            outputs_info=[first, None],
+            non_sequences=self.filters(parameter)[..., order, None, order:0:-1],
+            return_updates=False,
+        )
+        return pt.concatenate([first, pt.moveaxis(later, 0, -1)], axis=-1)
 
 
 _SYMBOLIC: dict[type[WhiteAxis], type[_White]] = {
     WhiteAxis: _White,
     VarianceAxis: _Variance,
     CovarianceAxis: _Covariance,
-    AutoregressiveAxis: _Autoregressive,
-    SourceAxis: _Autoregressive,
+    AutoregressiveAxis: Autoregressive,
+    SourceAxis: Autoregressive,
 }
 
 

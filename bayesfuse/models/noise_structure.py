@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.linalg import null_space
 from threadpoolctl import threadpool_limits
 
-from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.hyperpriors import VAGUE_SHAPE, Hyperpriors
 from bayesfuse.kernels.missing import Gaps, find_gaps
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import (
@@ -88,6 +88,23 @@ def choose_kinds(
     return kinds
 
 
+def diagonal_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, str]:
+    """Return the kinds for a model whose components alone may link one channel to another."""
+    kinds = choose_kinds(x, noise, set())
+    offered = {"channel": "variance", "time": "autoregressive"}
+    if noise == "auto" and kinds["channel"] != "white":
+        kinds = dict.fromkeys(kinds, "white") | offered
+        if x.sizes["time"] < SHORTEST_SERIES or not _has_neighbours(x.notnull(), "time"):
+            kinds["time"] = "white"
+    for dim, kind in kinds.items():
+        if kind not in ("white", offered.get(dim)):
+            raise ValueError(
+                f"`noise` gives {dim!r} the kind {kind!r}, which this model does not take. Beside "
+                f"'white', it takes {offered}."
+            )
+    return kinds
+
+
 def _has_gaps(observed: xr.DataArray, time: str) -> bool:
     """Return whether anything is missing but whole slices of the dims other than `time`."""
     present = [
@@ -158,7 +175,12 @@ def _source_basis(x: xr.DataArray, dim: str, time: str, basis: np.ndarray) -> np
     return basis @ find_unmixing(basis.T @ slabs).T
 
 
-def unit_noise(x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | None = None) -> Noise:
+def unit_noise(
+    x: xr.DataArray,
+    kinds: Mapping[str, str],
+    basis: np.ndarray | None = None,
+    longest_memory: int = _LONGEST_MEMORY,
+) -> Noise:
     """Return noise of this structure at unit parameters, with its axes in the kernel's order."""
     dims = sorted(kinds, key=lambda dim: (max(1, KINDS.index(kinds[dim])), x.sizes[dim], dim))
     x, by_source = x.transpose(*dims), kinds[dims[-1]] == "sources"
@@ -167,7 +189,7 @@ def unit_noise(x: xr.DataArray, kinds: Mapping[str, str], basis: np.ndarray | No
     for dim in dims:
         present = observed.any([other for other in dims if other != dim]).values
         size = len(present)
-        order = int(np.clip(size // 8, 2, _LONGEST_MEMORY))
+        order = int(np.clip(size // 8, 2, longest_memory))
         if kinds[dim] == "white":
             axes.append(WhiteAxis(dim, present))
         elif kinds[dim] == "variance":
@@ -212,7 +234,7 @@ def gaps_and_prior(
         for position in range(x.ndim)
     )
     prior = NoisePrior(
-        float(hyperpriors.noise_shape),
+        float(hyperpriors.noise_shape or VAGUE_SHAPE),
         float(hyperpriors.noise_rate or _NOISE_FLOOR * counts[0].sum()),
         float(hyperpriors.level_shape),
         float(hyperpriors.covariance_dof),

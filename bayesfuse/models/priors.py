@@ -12,7 +12,7 @@ from pytensor.tensor.random.basic import GammaRV
 
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.cp_state import Problem
-from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.hyperpriors import VAGUE_SHAPE, Hyperpriors
 from bayesfuse.kernels.smoothness import LEAST_DAMPING, ORDER, SmoothPrior
 from bayesfuse.models.noise_structure import SHORTEST_SERIES
 
@@ -32,6 +32,12 @@ class VagueGamma(pm.Gamma):
 
     def support_point(rv: TensorVariable, *_: Any) -> TensorVariable:
         return pt.ones_like(rv)
+
+
+def relevance_prior(hyperpriors: Hyperpriors, laplace: bool) -> RelevancePrior:
+    """Return the prior of the components' rates, if `laplace`, or else of their precisions."""
+    rate = hyperpriors.relevance_rate or _SMALLEST_AMPLITUDE ** (1 if laplace else 2)
+    return RelevancePrior(float(hyperpriors.relevance_shape or VAGUE_SHAPE), float(rate), laplace)
 
 
 def choose_priors(
@@ -56,8 +62,7 @@ def choose_priors(
     if unknown := [dim for dim in nonnegative if dim not in dims]:
         raise ValueError(f"`nonnegative` names the unknown dims {unknown}. Choose from {x.dims}.")
     laplace = prior == "laplace"
-    rate = hyperpriors.relevance_rate or _SMALLEST_AMPLITUDE ** (1 if laplace else 2)
-    relevance = RelevancePrior(float(hyperpriors.relevance_shape), float(rate), laplace)
+    relevance = relevance_prior(hyperpriors, laplace)
     smooth_prior = None
     if smooth and not laplace and x.sizes.get("time", 0) >= SHORTEST_SERIES:
         smooth_prior = SmoothPrior(

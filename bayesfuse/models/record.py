@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 from numpy.random import Generator
 
+from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.kernels.timing import Timing
 from bayesfuse.models.fingerprint import Term, fingerprint
@@ -45,12 +46,21 @@ class Decomposition(NamedTuple):
     relabel: Callable[[Any, Values, Set[str], Symmetries], Values]
     # (problem) -> the sets of variables whose signs can be flipped together in one component
     sign_flips: Callable[[Any], list[tuple[str, ...]]]
-    # (problem, draws) -> detectability, signal_share and sparsity, each (draw, component)
+    # (problem, draws) -> detectability, signal_share and sparsity, each (draw, component), and more
     measure: Callable[[Any, Values], Values]
     # (settings, the slices' axis, time's axis, the number of slices) -> how the time course varies
     timing: Callable[[Mapping[str, Any], int, int, int], Timing] | None = None
     # The variables that diagnostics judge in place of `time_factor`. The first is a unit profile.
     in_time: tuple[str, ...] = ("time_factor",)
+    # The variables that make up a component, if those are not one factor for each dim.
+    parts: tuple[str, ...] = ()
+    # (draws and the `constants`, dims, timing) -> the signal's mean over the draws
+    predict: Callable[[Mapping[str, np.ndarray], Sequence[str], Any], np.ndarray] = cp_draws.predict
+    constants: tuple[str, ...] = ()
+    # The dims of what `measure` returns, where that is not one number for each component.
+    measured_dims: Mapping[str, tuple[str, ...]] = {}
+    # Variables as long as a recording, whose draws are kept in single precision.
+    bulky: tuple[str, ...] = ()
 
 
 def timing_of(
@@ -75,6 +85,8 @@ class Blueprint(NamedTuple):
     settings: dict[str, Any]
     terms: dict[str, Term]
     deterministics: tuple[str, ...]
+    # What else a saved fit needs, as name: (dims, values).
+    constants: Mapping[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 def attach_blueprint(
@@ -83,10 +95,12 @@ def attach_blueprint(
     problem: Any,
     data: xr.DataArray,
     settings: dict[str, Any],
+    **constants: tuple[tuple[str, ...], np.ndarray],
 ) -> None:
     """Record what a finished model is, so that later edits can be told from it."""
     named = tuple(variable.name for variable in model.deterministics)
-    blueprint = Blueprint(decomposition, problem, data, settings, fingerprint(model), named)
+    terms = fingerprint(model)
+    blueprint = Blueprint(decomposition, problem, data, settings, terms, named, constants)
     for variable in model.basic_RVs:
         variable.tag.blueprint = blueprint
 

@@ -68,7 +68,7 @@ def span_in_samples(x: xr.DataArray, name: str, span: float | None, least: float
             f"`{name}` is {span:g}, but the epoch is only {times[-1] - times[0]:g} long. It is in "
             f"the units of the `time` coordinate, which runs from {times[0]:g} to {times[-1]:g}."
         )
-    if np.array_equal(times, np.arange(size)) and samples < 1:
+    if np.array_equal(times, np.arange(size)) and samples < 1 and (span or least):
         raise ValueError(
             f"`{name}` is {span:g}, but the `time` coordinate only counts samples. Give `{name}` "
             f"in samples, or set real times: x.assign_coords(time=numpy.arange({size}) / sfreq)."
@@ -93,17 +93,37 @@ def check_slices(x: xr.DataArray, dim: str, argument: str) -> None:
         )
 
 
+def add_padded_time(data: xr.DataArray, lag_count: int, lead: int) -> None:
+    """Add the dim of courses that `lag_count` lags can show, from `lead` samples before the data."""
+    samples = np.arange(data.sizes["time"] + lag_count - 1) - lead
+    pm.modelcontext(None).add_coord(PADDED_TIME, times_of(data)[0] + time_step(data) * samples)
+
+
+def add_lags(data: xr.DataArray, lag_count: int) -> None:
+    """Add the dim `lag`, which runs from zero in the units of time."""
+    pm.modelcontext(None).add_coord("lag", time_step(data) * np.arange(lag_count))
+
+
+def count_lags(data: xr.DataArray, max_lag: float | None) -> int:
+    """Check a builder's `max_lag`, and return the number of whole lags from zero up to it."""
+    return math.floor(span_in_samples(data, "max_lag", max_lag, 1.0 if max_lag else 0.0) + 1e-6) + 1
+
+
+def windows(courses: TensorVariable, lag_count: int, size: int) -> TensorVariable:
+    """Return (..., lag, sample): what `size` samples show of padded courses at each lag."""
+    return courses[..., np.add.outer(np.arange(lag_count)[::-1], np.arange(size))]
+
+
 def course_windows(problem: Problem, data: xr.DataArray, lead: int) -> TensorVariable:
     """Add the padded time courses to the model, and return (component, lag, sample).
 
     The padding starts `lead` samples before the epoch.
     """
     timing, size = cast(Timing, problem.timing), data.sizes["time"]
-    samples = np.arange(size + timing.lag_count - 1) - lead
-    pm.modelcontext(None).add_coord(PADDED_TIME, times_of(data)[0] + time_step(data) * samples)
+    add_padded_time(data, timing.lag_count, lead)
     prior = problem.factor_priors[timing.time_axis]
     courses = priors.weights(prior, problem.relevance_prior.laplace, PADDED_TIME)
-    return pt.take(courses.T, np.add.outer(np.arange(timing.lag_count)[::-1], np.arange(size)), 1)
+    return windows(courses.T, timing.lag_count, size)
 
 
 def squared_norms(filters: TensorVariable, windows: TensorVariable) -> TensorVariable:

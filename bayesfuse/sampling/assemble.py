@@ -8,11 +8,13 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from bayesfuse.kernels.activity import is_active
-from bayesfuse.kernels.cp_state import IMPUTED
+from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling.fit import storable_coords
 from bayesfuse.sampling.trace import evaluate
+
+_MEASURES = ("detectability", "signal_share", "sparsity")
 
 
 def _deterministics(model: pm.Model) -> list[Any]:
@@ -36,7 +38,9 @@ def complete(model: pm.Model, blueprint: Blueprint, draws: Values, min_share: fl
     ]
     outputs = list(dict.fromkeys(_deterministics(model) + fixed))
     inputs = {model[name]: values for name, values in draws.items()}
-    results = evaluate(model, outputs, inputs)
+    bulky = blueprint.decomposition.bulky
+    is_single = any(draws[name].dtype == np.float32 for name in draws.keys() & bulky)
+    results = evaluate(model, outputs, inputs, bulky if is_single else ())
     draws = {v.name: result for v, result in zip(outputs, results, strict=True)} | draws
     measures = blueprint.decomposition.measure(blueprint.problem, draws)
     active = is_active(measures["detectability"], measures["signal_share"], min_share)
@@ -47,8 +51,8 @@ def label(
     model: pm.Model, blueprint: Blueprint, draws: Values, leading: dict[str, int]
 ) -> xr.Dataset:
     """Give the draws their dims and coordinates; `leading` replaces the axis of draws."""
-    known = {name: ("component",) for name in ("detectability", "signal_share", "sparsity")}
-    known |= model.named_vars_to_dims
+    known: dict[str, Any] = dict.fromkeys(_MEASURES, ("component",))
+    known |= {**blueprint.decomposition.measured_dims, **model.named_vars_to_dims}
     variables = {}
     for name in sorted(draws, key=lambda name: name not in {"order", *blueprint.deterministics}):
         values = draws[name].reshape((*leading.values(), *draws[name].shape[1:]))
@@ -56,7 +60,7 @@ def label(
         dims = [dim or f"{name}_dim_{k}" for k, dim in enumerate(own)]
         variables[name] = xr.Variable((*leading, *dims), values)
     if "units" in blueprint.data.attrs:
-        for name in ("strength", "noise_sd"):
+        for name in variables.keys() & {"strength", "noise_sd", "transfer"}:
             variables[name].attrs["units"] = str(blueprint.data.attrs["units"])
     if "time" in blueprint.data.dims and "units" in blueprint.data["time"].attrs:
         for name in variables.keys() & {"delay", "delay_scale"}:
@@ -67,5 +71,11 @@ def label(
         for dim, size in sizes.items()
         if dim not in blueprint.data.dims
     }
+    if "lag" in coords and "units" in blueprint.data["time"].attrs:
+        coords["lag"] = (
+            "lag",
+            coords["lag"],
+            {"units": str(blueprint.data["time"].attrs["units"])},
+        )
     coords |= storable_coords(blueprint.data, {*variables, *coords, OBSERVED})
     return xr.Dataset(variables, coords)

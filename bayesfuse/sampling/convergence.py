@@ -1,5 +1,7 @@
 """Whether the chains found the same components, and explored them well."""
 
+from typing import Any
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from bayesfuse.sampling.fit import Fit
 # Tucker congruence at which two profiles are usually called equal.
 SAME_COMPONENT = 0.95
 HIGH_RHAT = 1.05
-# Diagnostics look at no more than this many evenly spaced entries of each factor.
+# Diagnostics look at no more than this many entries of each factor.
 _CHECKED_ENTRIES = 128
 _FEWEST_DRAWS = 4
 
@@ -26,13 +28,21 @@ def in_words(items: list[int], noun: str) -> str:
     return f"{noun}s {', '.join(map(str, items[:-1]))} and {items[-1]}"
 
 
+def _flattened(part: xr.DataArray, component: int) -> np.ndarray:
+    draws = part.sel(component=component).values
+    return draws.reshape(*draws.shape[:2], -1)
+
+
 def component_entries(fit: Fit, component: int) -> np.ndarray:
     """Return a component's strength and factor entries as (entry, chain, draw)."""
     parts = [fit.posterior["strength"].sel(component=component).values[..., None]]
-    for dim in fit.dims:
-        for name in fit.decomposition.in_time if dim == "time" else (f"{dim}_factor",):
-            profile = fit.posterior[name].sel(component=component).values
-            parts.append(profile[..., :: -(-profile.shape[-1] // _CHECKED_ENTRIES)])
+    for part in fit.parts():
+        draws = _flattened(part, component)
+        checked: Any = slice(None, None, -(-draws.shape[-1] // _CHECKED_ENTRIES))
+        if fit.decomposition.parts:
+            # Even spacing would miss the few entries of a sparse part that matter.
+            checked = np.argsort(-np.abs(draws.mean(axis=(0, 1))))[:_CHECKED_ENTRIES]
+        parts.append(draws[..., checked])
     entries = np.concatenate(parts, axis=-1).transpose(2, 0, 1)
     # Entries that do not vary, as along a dim of size one, have no diagnostics.
     return entries[np.ptp(entries, axis=(1, 2)) > 1e-12 * np.abs(entries[:, 0, 0])]
@@ -50,8 +60,8 @@ def worst_rhat(entries: np.ndarray, method: str = "rank") -> float:
 def _congruence(fit: Fit, component: int) -> np.ndarray:
     """Return the product over dims of the cosines between each two chains' mean profiles."""
     congruence = np.ones((fit.posterior.sizes["chain"],) * 2)
-    for dim in fit.dims:
-        means = fit.profile(dim).sel(component=component).values.mean(axis=1)
+    for part in fit.parts(leading=True):
+        means = _flattened(part, component).mean(axis=1, dtype=float)
         means = means / (np.linalg.norm(means, axis=1, keepdims=True) + 1e-300)
         congruence *= means @ means.T
     return congruence

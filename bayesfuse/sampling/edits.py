@@ -15,8 +15,8 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdaptExp
 
-from bayesfuse.kernels.cp_state import arrange
 from bayesfuse.kernels.matching import Symmetries
+from bayesfuse.kernels.observation import arrange
 from bayesfuse.models.fingerprint import edited_variables
 from bayesfuse.models.record import Blueprint, Values, blueprint_of
 from bayesfuse.sampling.trace import UNCOMPILED

@@ -9,19 +9,18 @@ import pandas as pd
 import xarray as xr
 
 from bayesfuse.data.formats import KIND, check_format, format_stamp, settings_of
-from bayesfuse.kernels import cp_draws
 from bayesfuse.kernels.activity import is_active
 from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis
 from bayesfuse.kernels.timing import Timing
-from bayesfuse.models.likelihood import OBSERVED
+from bayesfuse.models.likelihood import OBSERVED, OFFSET
 from bayesfuse.models.noise_structure import unit_noise
 from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named, timing_of
 
 SAMPLE_DIMS = ("chain", "draw")
 
-_BASIS = "noise_basis"
+_BASIS, _SCALE = "noise_basis", "data_scale"
 
 
 def _storable(coordinate: xr.DataArray) -> xr.Variable:
@@ -52,7 +51,7 @@ def data_groups(blueprint: Blueprint, taken: set[Hashable]) -> dict[str, xr.Data
     data = blueprint.data
     coords = storable_coords(data, taken)
     observed = xr.Dataset({OBSERVED: (data.dims, data.values, _text(data.attrs))}, coords)
-    constants = xr.Dataset({"data_scale": blueprint.problem.scale})
+    constants = xr.Dataset({_SCALE: blueprint.problem.scale, **blueprint.constants})
     for axis in blueprint.problem.unit_noise.axes:
         if isinstance(axis, CovarianceAxis):
             constants[_BASIS] = ((axis.dim, f"{axis.dim}_direction"), axis.basis)
@@ -93,6 +92,7 @@ class Fit:
         self.idata = idata
         self.posterior = idata["posterior"].to_dataset().load()
         self.data = idata["observed_data"].to_dataset()[OBSERVED].load()
+        self.constants = idata["constant_data"].to_dataset().load()
         self.dims = tuple(map(str, self.data.dims))
         self.settings = settings_of(self.posterior)
         self.decomposition: Decomposition = decomposition_named(attrs["bayesfuse_model"])
@@ -111,11 +111,35 @@ class Fit:
 
     def factor(self, dim: str) -> xr.DataArray:
         """Return one dim's unit-norm profiles: (chain, draw, dim, component)."""
+        if self.decomposition.parts:
+            raise ValueError(
+                f"This needs a fit with a factor for each dim, but {self.decomposition.title} has "
+                f"{' and '.join(self.decomposition.parts)} in their place."
+            )
         return self.posterior[f"{dim}_factor"]
+
+    def parts(self, leading: bool = False) -> list[xr.DataArray]:
+        """Return the variables that make up the components, or only the `leading` one in time."""
+        if self.decomposition.parts:
+            return [self.posterior[name] for name in self.decomposition.parts]
+        in_time = self.decomposition.in_time[: 1 if leading else None]
+        names = (in_time if dim == "time" else (f"{dim}_factor",) for dim in self.dims)
+        return [self.posterior[name] for own in names for name in own]
+
+    @property
+    def offset(self) -> xr.DataArray | float:
+        """What was taken off the data before they were modelled."""
+        return self.constants.get(OFFSET, 0.0)
+
+    @property
+    def centred(self) -> xr.DataArray:
+        """The data that the components and the noise add up to."""
+        return self.data.copy(data=(self.data - self.offset).values)
 
     def profile(self, dim: str) -> xr.DataArray:
         """Return `factor`, or what stands in for it where the data do not determine it."""
-        return self.posterior[self.decomposition.in_time[0]] if dim == "time" else self.factor(dim)
+        factor = self.factor(dim)
+        return self.posterior[self.decomposition.in_time[0]] if dim == "time" else factor
 
     def active(self, min_share: float | None = None) -> xr.DataArray:
         """Return whether each component counts towards the order in each draw."""
@@ -145,16 +169,16 @@ class Fit:
         self, draws: Mapping[str, np.ndarray], dims: Sequence[str] | None = None
     ) -> np.ndarray:
         """Return the signal's mean over some `draws`, with `dims` or the data's."""
-        return cp_draws.predict(draws, dims or self.dims, self.timing(dims))
+        own = {name: self.constants[name].values for name in self.decomposition.constants}
+        return self.decomposition.predict({**draws, **own}, dims or self.dims, self.timing(dims))
 
     def modelled_data(self, structure: Noise) -> np.ndarray:
         """Return the data as the model saw them: in the noise's axis order, with any dither."""
-        data = np.ascontiguousarray(self.data.transpose(*(axis.dim for axis in structure.axes)))
+        data = np.ascontiguousarray(self.centred.transpose(*(axis.dim for axis in structure.axes)))
         dither = dither_for(data, structure) if self.settings.get("dithered") else None
         return data if dither is None else data + dither
 
     def noise_structure(self) -> Noise:
         """Return white noise of the fit's structure; `with_values` gives it a draw's shape."""
-        constants = self.idata["constant_data"].to_dataset()
-        basis = constants[_BASIS].values if _BASIS in constants else None
+        basis = self.constants[_BASIS].values if _BASIS in self.constants else None
         return unit_noise(self.data, self.settings["noise"], basis)

@@ -15,7 +15,7 @@ from bayesfuse.kernels.activity import MIN_SHARE, check_min_share
 from bayesfuse.models.fusion_hypothesis import hypothesis_of
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.record import Blueprint, Values
-from bayesfuse.sampling import assemble
+from bayesfuse.sampling import assemble, storage
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
@@ -27,6 +27,7 @@ from bayesfuse.sampling.hypothesis import (
 )
 from bayesfuse.sampling.progress import busy
 from bayesfuse.sampling.step import KernelStep
+from bayesfuse.sampling.storage import DRAWS
 from bayesfuse.sampling.trace import PointTrace, evaluate
 
 _PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
@@ -34,7 +35,7 @@ _PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
 
 def sample(
     model: pm.Model,
-    draws: int = 500,
+    draws: int | None = None,
     *,
     tune: int | None = None,
     chains: int = 4,
@@ -58,8 +59,9 @@ def sample(
     ----------
     model : pymc.Model
         What a builder returned, extended or changed if you like.
-    draws : int
-        Draws kept from each chain.
+    draws : int, optional
+        Draws kept from each chain. By default 500 are made, and thinned if they would take more
+        than 1 GB.
     tune : int, optional
         Draws discarded first: 250, or 500 for an edited model.
     chains : int
@@ -94,6 +96,7 @@ def sample(
         raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
     rng = np.random.default_rng(random_seed)
     if hypothesis := hypothesis_of(model):
+        draws = draws or DRAWS
         if not is_as_built(model, hypothesis):
             return pm.sample(
                 draws,
@@ -123,12 +126,16 @@ def sample(
         raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
     tune = (500 if edited else 250) if tune is None else tune
     stored = assemble.stored_variables(model, blueprint)
+    thinning = (
+        1 if draws else storage.thinning(model, stored, blueprint.decomposition.bulky, chains)
+    )
+    draws = draws or DRAWS // thinning
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found dimension named 'sample'")
         with busy("Preparing the sampler", progressbar):
             starts = edits.starts(rng.spawn(chains)) if edited else []
-            plan = _plan(model, blueprint, starts, sweeps, stored)
+            plan = _plan(model, blueprint, starts, (sweeps, thinning), stored)
             if edited:
                 plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
                 plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
@@ -158,7 +165,7 @@ def _plan(
     model: pm.Model,
     blueprint: Blueprint,
     starts: list[Values],
-    sweeps: int | None,
+    pace: tuple[int | None, int],
     stored: list[Any],
 ) -> dict[str, Any]:
     """Return the kernel's step, the starts and the storage, as arguments of `pm.sample`."""
@@ -175,17 +182,35 @@ def _plan(
     steps = []
     if own:
         read = make_reader(model, starts[0]) if starts else None
-        steps.append(
-            KernelStep(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)
-        )
+        options = dict(zip(("sweeps", "thinning"), pace, strict=True)) | {"model": model}
+        steps.append(KernelStep(own, kernel=kernel, problem=problem, read=read, **options))
+    bulky = blueprint.decomposition.bulky
     return {
         "step": steps,
         "initvals": [{name: start[name] for name in start.keys() & free} for start in starts]
         or None,
         "trace": PointTrace(
-            model, values, var_shapes={v.name: point[v.name].shape for v in values}
+            model,
+            values,
+            var_shapes={v.name: point[v.name].shape for v in values},
+            var_dtypes={v.name: "float32" if v.name in bulky else v.dtype for v in values},
         ),
     }
+
+
+def _take_draws(model: pm.Model, raw: xr.DataTree, stored: list[Any]) -> Values:
+    """Return the free variables' draws, and drop them from `raw`, which would double their size."""
+    points, inputs = raw["posterior"].to_dataset(), {}
+    del raw["posterior"]
+    for value in map(model.rvs_to_values.get, stored):
+        shape = points[value.name].shape
+        inputs[value] = points[value.name].values.reshape(shape[0] * shape[1], *shape[2:])
+    draws = {rv.name: inputs[model.rvs_to_values[rv]] for rv in stored}
+    transformed = [rv for rv in stored if model.rvs_to_transforms[rv] is not None]
+    results = (
+        evaluate(model, model.replace_rvs_by_values(transformed), inputs) if transformed else []
+    )
+    return draws | {rv.name: result for rv, result in zip(transformed, results, strict=True)}
 
 
 def _to_fit(
@@ -198,18 +223,13 @@ def _to_fit(
 ) -> xr.DataTree:
     if "posterior" not in raw.children or not raw["posterior"].sizes.get("draw"):
         raise KeyboardInterrupt("Sampling was stopped before any draw was kept.")
-    points = raw["posterior"].to_dataset()
-    leading = {dim: points.sizes[dim] for dim in ("chain", "draw")}
-    inputs = {}
-    for value in map(model.rvs_to_values.get, stored):
-        shape = points[value.name].shape
-        inputs[value] = points[value.name].values.reshape(shape[0] * shape[1], *shape[2:])
-    results = evaluate(model, model.replace_rvs_by_values(stored), inputs)
-    draws, symmetries = edits.relabel({rv.name: v for rv, v in zip(stored, results, strict=True)})
+    attrs = raw["posterior"].attrs
+    leading = {dim: raw["posterior"].sizes[dim] for dim in ("chain", "draw")}
+    draws, symmetries = edits.relabel(_take_draws(model, raw, stored))
     draws = assemble.complete(model, blueprint, draws, min_share)
     posterior = assemble.label(model, blueprint, draws, leading)
     notes = {"edited": sorted(blueprint.problem.frozen), "symmetries": symmetries._asdict()}
-    posterior.attrs = points.attrs | stamp(blueprint, min_share, **notes)
+    posterior.attrs = attrs | stamp(blueprint, min_share, **notes)
 
     groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
     taken = {*posterior.data_vars, *posterior.dims, OBSERVED}

@@ -39,6 +39,8 @@ class KernelStep(BlockedStep):
         Without it the step keeps its own state, which begins with the kernel's warm start.
     sweeps : int, optional
         Sweeps for each draw. By default, warm-up chooses enough to make draws nearly independent.
+    thinning : int
+        After warm-up, each draw that is kept stands for this many.
     model : pymc.Model
     """
 
@@ -54,6 +56,7 @@ class KernelStep(BlockedStep):
         problem: Any,
         read: Callable[[Mapping[str, np.ndarray]], Values] | None,
         sweeps: int | None,
+        thinning: int,
         model: pm.Model,
     ) -> None:
         self.vars = vars
@@ -63,6 +66,7 @@ class KernelStep(BlockedStep):
             for rv in map(model.values_to_rvs.get, vars)
         ]
         self._kernel, self._problem, self._read, self._fixed_sweeps = kernel, problem, read, sweeps
+        self._thinning = thinning
         self.setup_chain(np.random.default_rng(0), 0, 0)
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
@@ -80,8 +84,10 @@ class KernelStep(BlockedStep):
             self._state = kernel.from_values(problem, self._read(point))
         elif self._state is None:
             self._state = kernel.warm_start(self.rng, problem)
-        self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
-        stats = {"sweeps": self._sweeps}
+        thinning = self._thinning if self._iteration >= self._tune else 1
+        for _ in range(thinning):
+            self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
+        stats = {"sweeps": self._sweeps * thinning}
         self._adapt()
         values = kernel.to_values(problem, self._state)
         updated = {

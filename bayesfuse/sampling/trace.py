@@ -1,6 +1,6 @@
 """Storage of PyMC's points as they are, and evaluation of a model's graph on many of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ class PointTrace(NDArray):
     def __init__(self, model: pm.Model, vars: Sequence[TensorVariable], **options: Any) -> None:
         positions = [model.value_vars.index(value) for value in vars]
         options.setdefault("fn", lambda *point: [point[position] for position in positions])
-        options.setdefault("var_dtypes", {value.name: value.dtype for value in vars})
         super().__init__(model=model, vars=vars, **options)
 
     def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
@@ -35,9 +34,15 @@ class PointTrace(NDArray):
 
 
 def evaluate(
-    model: pm.Model, outputs: Sequence[TensorVariable], inputs: Mapping[TensorVariable, np.ndarray]
+    model: pm.Model,
+    outputs: Sequence[TensorVariable],
+    inputs: Mapping[TensorVariable, np.ndarray],
+    bulky: Collection[str] = (),
 ) -> list[np.ndarray]:
-    """Evaluate graphs for every draw of the inputs, whose first axis is the draw."""
+    """Evaluate graphs for every draw of the inputs, whose first axis is the draw.
+
+    The outputs named in `bulky` come in single precision.
+    """
     needed = set(ancestors(outputs, blockers=[*inputs, *model.observed_RVs]))
     single = {variable: variable.type() for variable in inputs if variable in needed}
     observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs if rv in needed}
@@ -58,7 +63,10 @@ def evaluate(
         parts = function(*(array[chosen] for array in arrays))
         if not results:
             results = [
-                np.empty((count, *part.shape[part.ndim - output.ndim :]), part.dtype)
+                np.empty(
+                    (count, *part.shape[part.ndim - output.ndim :]),
+                    np.float32 if output.name in bulky else part.dtype,
+                )
                 for part, output in zip(parts, outputs, strict=True)
             ]
         for result, part in zip(results, parts, strict=True):

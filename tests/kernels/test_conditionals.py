@@ -18,11 +18,12 @@ from bayesfuse.kernels import (
     source_patterns,
 )
 from bayesfuse.kernels import noise_updates as noise
-from bayesfuse.kernels.cp_state import IMPUTED, from_values, to_values
+from bayesfuse.kernels.cp_state import from_values, to_values
 from bayesfuse.kernels.factor_draws import column_linear, offset_conditional
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis, VarianceAxis
+from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.sources import SourceNoise, source_evidence
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from proof_cases import ALL_CASES, MAIN_CASES, draw_prior, model_of, quick_or_slow
-from scipy import stats
+from geweke import scores_against_prior
 
 from bayesfuse.kernels.cp import sweep
-from bayesfuse.kernels.cp_state import IMPUTED, from_values, to_values
+from bayesfuse.kernels.cp_state import from_values, to_values
+from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.models.record import blueprint_of
 
 
@@ -37,10 +38,6 @@ def statistics(problem, state):
 
 
 def geweke_scores(name, chains, length, step=sweep):
-    """Return z-scores of the statistics' ranks and spreads, against draws from the prior.
-
-    Many short chains start from prior draws, so their means are independent and need no burn-in.
-    """
     model, rng = model_of(name), np.random.default_rng(1)
     problem = blueprint_of(model).problem
     variables = [rv for rv in model.free_RVs if rv.name != IMPUTED]
@@ -54,10 +51,7 @@ def geweke_scores(name, chains, length, step=sweep):
             state = step(rng, current, state)
             values = to_values(current, state)
             visited.append(statistics(current, state))
-    ranks = stats.rankdata(np.vstack([prior, visited]), axis=0) / (len(prior) + len(visited))
-    features = np.hstack([ranks, np.abs(ranks - 0.5)])
-    chain_means = features[len(prior) :].reshape(chains, length, -1).mean(axis=1)
-    return stats.ttest_ind(chain_means, features[: len(prior)], equal_var=False).statistic
+    return scores_against_prior(prior, visited, chains)
 
 
 @pytest.mark.parametrize("name", quick_or_slow([*MAIN_CASES, "shift", "shift-sources", "conv"]))

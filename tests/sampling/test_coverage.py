@@ -6,7 +6,8 @@ import pytest
 from proof_cases import ALL_CASES, MAIN_CASES, MAIN_LAGGED_CASES, draw_prior, flattened, signals_of
 
 import bayesfuse as bf
-from bayesfuse.kernels.cp_state import IMPUTED, from_values
+from bayesfuse.kernels.cp_state import from_values
+from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.models.record import blueprint_of
 
 DATA_SETS = 120

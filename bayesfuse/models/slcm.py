@@ -1,0 +1,299 @@
+"""The sparse latent causal model: a few hidden sources that reach the channels at various lags."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.tensor import as_recording
+from bayesfuse.kernels import slcm as kernel
+from bayesfuse.kernels import slcm_draws, slcm_search, slcm_state
+from bayesfuse.kernels.dither import dither_for
+from bayesfuse.kernels.hyperpriors import Hyperpriors
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.noise_axes import AutoregressiveAxis
+from bayesfuse.kernels.observation import arrange
+from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem
+from bayesfuse.models import likelihood, noise_structure, priors, responses
+from bayesfuse.models.builder import check_sizes, root_mean_square
+from bayesfuse.models.noise_distributions import Autoregressive
+from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint
+from bayesfuse.models.transfer_mask import allowed_coefficients
+
+_DEFAULT_LAGS = 10
+# Each sweep forms a square matrix with a row for each lag of each component.
+_MOST_LAGGED_SOURCES = 4000
+_NOISE_MEMORY = 8
+
+
+def slcm(
+    x: object,
+    max_components: int = 10,
+    max_lag: float | None = None,
+    *,
+    mask: object = None,
+    alpha: float | None = None,
+    kappa: float | None = None,
+    noise: str | Mapping[str, str] = "auto",
+    source_memory: int = slcm_search.MEMORY,
+    center: bool = True,
+    hyperpriors: Hyperpriors | None = None,
+) -> pm.Model:
+    """Build a model of the hidden sources of a recording, the channels they reach, and the lags.
+
+    ``x[i, t] = sum_d sum_lag transfer[i, lag, d] source[t - lag, d] + noise``. Each transfer
+    function has a Laplace prior with a learned rate, and each source has unit norm. The data
+    determine only the lags between channels: read them with `bayesfuse.edge_table` and
+    `bayesfuse.channel_lags`.
+
+    Parameters
+    ----------
+    x : DataArray, DataFrame or MNE object
+        With the dims `channel` and `time`, and perhaps `trial`; see `bayesfuse.as_tensor`. Trials
+        share the transfer functions. Times must be evenly spaced. NaN cells are missing.
+    max_components : int
+        The cap on the number of sources. Surplus ones shrink away.
+    max_lag : float, optional
+        The longest lag between two channels of one source, in the units of the `time` coordinate.
+        By default 10 samples. Zero gives instantaneous mixing.
+    mask : DataArray or array of bool, optional
+        False where no source may reach: over `channel`, `lag` or both. A bare array is
+        (channel, lag), or has one of those lengths.
+    alpha : float, optional
+        Each Laplace rate is Gamma(1, `alpha`), with `alpha` in the data's units. A surplus
+        source's coefficients shrink to about this size. By default, 1e-8 of the data's RMS.
+    kappa : float, optional
+        The noise's precision is Gamma(1, `kappa` times the data's sum of squares), which adds
+        about 2 `kappa` of their mean square to its variance. By default 1e-12.
+    noise : {"auto", "white"} or mapping
+        "auto" learns a variance for each channel and one autoregression along time. A mapping
+        may choose those apart, as in ``{"channel": "variance"}``.
+    source_memory : int
+        The order of the autoregression that each source's prior learns. Zero makes that prior
+        uniform on the sphere, which moves a source's own rhythm into its transfer function.
+    center : bool
+        Whether to take off each channel's mean, which would otherwise count as a source.
+    hyperpriors : Hyperpriors, optional
+        The other fixed numbers in the priors.
+
+    Returns
+    -------
+    pymc.Model
+        It names `transfer`, `source`, `rate`, `strength` and `noise_sd`, and observes `x`.
+    """
+    data = as_recording(x)
+    check_sizes(data, max_components)
+    check_counts(least=0, source_memory=source_memory)
+    allowed = allowed_coefficients(data, _lag_count(data, max_lag, max_components), mask)
+    offset = data.mean(set(data.dims) - {"channel"}).fillna(0.0) * bool(center)
+    centred = data - offset
+    if not np.nanmax(np.abs(centred.values)) > 0:
+        raise ValueError("Every channel of `x` is constant, so there is nothing to decompose.")
+    chosen = _with_published_priors(hyperpriors or Hyperpriors(), centred, alpha, kappa)
+    kinds = noise_structure.diagonal_kinds(data, noise)
+    memory = min(int(source_memory), (data.sizes["time"] + allowed.shape[1] - 1) // 4)
+    problem, dithered = _problem(
+        data, offset, kinds, chosen, (allowed, memory, int(max_components))
+    )
+    coords = {str(dim): data[dim].values for dim in data.dims}
+    with pm.Model(coords=coords | {"component": np.arange(max_components)}, model=None) as model:
+        likelihood.observe(data, _signal(problem, data), problem)
+    settings = {
+        "noise": kinds,
+        "dithered": dithered,
+        "source_memory": memory,
+        "center": bool(center),
+        "hyperpriors": dataclasses.asdict(chosen),
+    }
+    constants: dict[str, Any] = {
+        slcm_draws.MASK: (("channel", "lag"), allowed),
+        likelihood.OFFSET: (("channel",), offset.values),
+    }
+    attach_blueprint(model, DECOMPOSITION, problem, data, settings, **constants)
+    return model
+
+
+def _lag_count(data: xr.DataArray, max_lag: float | None, max_components: int) -> int:
+    if max_lag is None:
+        max_lag = responses.time_step(data) * min(_DEFAULT_LAGS, data.sizes["time"] // 2)
+    count = responses.count_lags(data, max_lag)
+    if count * max_components > _MOST_LAGGED_SOURCES:
+        raise ValueError(
+            f"`max_lag` gives {count} lags for each of {max_components} components, and their "
+            f"product may be at most {_MOST_LAGGED_SOURCES}. It is in the units of the `time` "
+            "coordinate. Lower it or `max_components`, or resample `x`."
+        )
+    return count
+
+
+def _with_published_priors(
+    hyperpriors: Hyperpriors, centred: xr.DataArray, alpha: float | None, kappa: float | None
+) -> Hyperpriors:
+    """Turn `alpha` and `kappa` into the Gamma priors of data on a unit scale."""
+    for name, value in {"alpha": alpha, "kappa": kappa}.items():
+        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
+            raise ValueError(f"`{name}` must be a positive number, not {value!r}.")
+    scale = hyperpriors.scale or root_mean_square(centred.values)
+    squares = float(((centred / scale) ** 2).sum())
+    return dataclasses.replace(
+        hyperpriors,
+        scale=float(scale),
+        relevance_shape=hyperpriors.relevance_shape or 1.0,
+        relevance_rate=float(alpha / scale) if alpha else hyperpriors.relevance_rate,
+        noise_shape=hyperpriors.noise_shape or 1.0,
+        noise_rate=float(kappa * squares) if kappa else hyperpriors.noise_rate,
+    )
+
+
+def _problem(
+    data: xr.DataArray,
+    offset: xr.DataArray,
+    kinds: Mapping[str, str],
+    hyperpriors: Hyperpriors,
+    sources: tuple[np.ndarray, int, int],
+) -> tuple[Problem, bool]:
+    """Return the kernel's problem, and whether the data needed a dither."""
+    structure = noise_structure.unit_noise(data, kinds, longest_memory=_NOISE_MEMORY)
+    axes = {axis.dim: axis for axis in structure.axes}
+    dims = [dim for dim in ("trial", "channel", "time") if dim in axes]
+    dither = dither_for((data - offset).transpose(*axes).values, structure)
+    shift = -offset.values.reshape((1,) * (len(dims) - 2) + (-1, 1))
+    if dither is not None:
+        shift = shift + dither.transpose([list(axes).index(dim) for dim in dims])
+    # A trial or a time that is wholly missing is imputed, so that every series has one precision.
+    for dim in set(dims) - {"channel"}:
+        axes[dim] = dataclasses.replace(axes[dim], present=np.ones(data.sizes[dim], bool))
+    noise = Noise(1.0, tuple(axes[dim] for dim in dims))
+    gaps, noise_prior = noise_structure.gaps_and_prior(data, noise, hyperpriors, impute=True)
+    order, scale = tuple(dims.index(str(dim)) for dim in data.dims), float(hyperpriors.scale or 1)
+    observation = (
+        arrange(data.values, order, scale, shift),
+        scale,
+        order,
+        gaps,
+        noise_prior,
+        noise,
+    )
+    rate_prior = priors.relevance_prior(hyperpriors, laplace=True)
+    return Problem(*observation, shift, rate_prior, *sources), dither is not None
+
+
+def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
+    size, lag_count = data.sizes["time"], problem.lag_count
+    transfer, series = _transfer(problem, data), _series(problem, data)
+    recorded = series[lag_count - 1 :]
+    norms = pt.sqrt(pt.sum(recorded**2, axis=range(series.ndim - 1)) + priors.SMALLEST_SQUARE)
+    dims = ("time", *["trial"] * (series.ndim - 2), "component")
+    source = pm.Deterministic("source", recorded / norms, dims=dims)
+    squares = sum(
+        (2 if lag else 1)
+        * pt.sum(transfer[:, lag:] * transfer[:, : lag_count - lag], axis=(0, 1))
+        * pt.sum(source[lag:] * source[: size - lag], axis=range(series.ndim - 1))
+        for lag in range(lag_count)
+    )
+    pm.Deterministic("strength", pt.sqrt(squares + priors.SMALLEST_SQUARE), dims="component")
+    windows = responses.windows(pt.moveaxis(series / norms, 0, -1), lag_count, size)
+    signal = transfer.mT.reshape((len(problem.allowed), -1)) @ windows.reshape(
+        (*problem.data.shape[:-2], problem.max_components * lag_count, size)
+    )
+    return signal.transpose(problem.user_order)
+
+
+def _transfer(problem: Problem, data: xr.DataArray) -> TensorVariable:
+    """Add the rates, the coefficients that the mask allows, and the transfer functions."""
+    prior, allowed = problem.rate_prior, problem.allowed
+    responses.add_lags(data, problem.lag_count)
+    pm.modelcontext(None).add_coord("coefficient", np.arange(allowed.sum()))
+    rate = priors.VagueGamma(RATE, prior.shape, prior.rate * problem.scale, dims="component")
+    weights = pm.Laplace(WEIGHTS, 0.0, 1.0, dims=("coefficient", "component"))
+    places = np.maximum(np.cumsum(allowed).reshape(allowed.shape) - 1, 0)
+    transfer = (weights / rate)[places] * allowed[..., None]
+    return pm.Deterministic("transfer", transfer, dims=("channel", "lag", "component"))
+
+
+def _series(problem: Problem, data: xr.DataArray) -> TensorVariable:
+    """Add the Gaussian series whose directions are the sources: (padded time, [trial,] source)."""
+    (trials, size), count = problem.series_shape, problem.max_components
+    responses.add_padded_time(data, problem.lag_count, problem.lag_count - 1)
+    dims = (responses.PADDED_TIME, *["trial"] * (data.ndim - 2), "component")
+    shape = (size, *[trials] * (data.ndim - 2), count)
+    # A start at zero, or with equal sources, would have no direction for a sampler to leave by.
+    start = np.random.default_rng(0).standard_normal(shape)
+    parameters = []
+    if problem.memory:
+        pm.modelcontext(None).add_coord("source_lag", 1 + np.arange(problem.memory))
+        parameters.append(pm.Uniform(PARTIALS, -1.0, 1.0, dims=("source_lag", "component")))
+    prior = _SeriesPrior(shape, problem.memory)
+    cells = ",".join("tkd"[: len(shape)])
+    return pm.CustomDist(
+        SERIES,
+        start,
+        *parameters,
+        dist=prior.dist,
+        logp=prior.logp,
+        support_point=prior.support_point,
+        signature=f"({cells}){',(p,e)' * len(parameters)}->({cells})",
+        class_name="AutoregressiveNormal",
+        dims=dims,
+    )
+
+
+class _SeriesPrior:
+    """A stationary autoregression with unit innovations for each component; white if it has none.
+
+    Its first parameter gives only the shape and the start.
+    """
+
+    def __init__(self, shape: tuple[int, ...], memory: int) -> None:
+        self._shape, self._memory = shape, memory
+        axis = AutoregressiveAxis("time", np.ones(shape[0], bool), np.zeros(memory))
+        self._process = Autoregressive(axis)
+
+    def dist(self, start: TensorVariable, *rest: Any) -> TensorVariable:
+        if not self._memory:
+            return pm.Normal.dist(0 * start)
+        white = pm.Normal.dist(0 * start).reshape((self._shape[0], -1, self._shape[-1])).T
+        return self._process.colour(white, rest[0].T).T.reshape(self._shape)
+
+    def logp(self, value: TensorVariable, start: TensorVariable, *rest: Any) -> TensorVariable:
+        innovations, volume = value.reshape((self._shape[0], -1, self._shape[-1])).T, 0.0
+        if self._memory:
+            innovations = self._process.whiten(innovations, rest[0].T)
+            volume = math.prod(self._shape[1:]) * self._process.log_determinant(rest[0].T) / 2
+        return pm.logp(pm.Normal.dist(), innovations).sum() + volume
+
+    def support_point(self, rv: Any, size: Any, start: TensorVariable, *_: Any) -> TensorVariable:
+        return start
+
+
+DECOMPOSITION = Decomposition(
+    name="slcm",
+    title="Sparse latent causal model",
+    kernel=Kernel(
+        slcm_search.warm_start,
+        slcm_search.point_estimate,
+        slcm_search.rehearse,
+        kernel.sweep,
+        slcm_state.to_values,
+        slcm_state.from_values,
+        slcm_state.freeze,
+        slcm_draws.monitor,
+        kernel.cost,
+    ),
+    relabel=slcm_draws.relabel,
+    sign_flips=slcm_draws.sign_flips,
+    measure=slcm_draws.measure,
+    parts=("transfer", "source"),
+    predict=slcm_draws.predict,
+    constants=(slcm_draws.MASK,),
+    measured_dims={"reaches": ("channel", "component"), "lag_shift": ("component",)},
+    bulky=(SERIES, "source"),
+)

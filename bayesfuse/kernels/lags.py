@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from numba import njit
-from numpy.lib.stride_tricks import sliding_window_view
 
 # A delay is Lagrange interpolation through this many samples. Its error is below 0.1% up to a
 # seventh of the sampling rate, and 2% at a quarter.
@@ -49,8 +48,20 @@ def delay_filters(lags: np.ndarray, gains: np.ndarray, count: int) -> np.ndarray
 
 def windows(courses: np.ndarray, count: int) -> np.ndarray:
     """Return (..., lag, sample): what the epoch shows of a course at each whole lag."""
-    view = sliding_window_view(courses, courses.shape[-1] - count + 1, axis=-1)
-    return np.ascontiguousarray(view[..., ::-1, :])
+    result = _windows_of(np.ascontiguousarray(courses, float).reshape(-1, courses.shape[-1]), count)
+    return result.reshape(*courses.shape[:-1], *result.shape[1:])
+
+
+@njit(cache=True)
+def _windows_of(courses: np.ndarray, count: int) -> np.ndarray:
+    size = courses.shape[1] - count + 1
+    result = np.empty((len(courses), count, size))
+    for k, course in enumerate(courses):
+        for lag in range(count):
+            source, target = course[count - 1 - lag :], result[k, lag]
+            for t in range(size):
+                target[t] = source[t]
+    return result
 
 
 @njit(cache=True, fastmath=True)

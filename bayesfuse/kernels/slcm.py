@@ -10,21 +10,34 @@ from bayesfuse.kernels.factor_draws import laplace_precisions
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise_updates import update_precision, update_shapes
 from bayesfuse.kernels.observation import IMPUTED
-from bayesfuse.kernels.slcm_sources import Pace, draw_in_gaps, draw_sources, move
-from bayesfuse.kernels.slcm_state import PARTIALS, SERIES, WEIGHTS, Problem, State
+from bayesfuse.kernels.slcm_sources import PLAIN, Pace, draw_in_gaps, draw_sources, move
+from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem, State
 from bayesfuse.kernels.slcm_transfer import draw_transfer, whitened
 from bayesfuse.kernels.variates import gamma
 
 # Filtering a source and unfiltering its transfer function leaves the signal as it is. Plain Gibbs
 # draws creep along such ridges, and over-relaxed ones go about (1 + c) / (1 - c) times as fast.
 OVERRELAXED = Pace(-0.8)
-PLAIN = Pace(0.0)
-# A source with less power than this, against the noise, is redrawn only by this chance.
-_SILENT_POWER, _SILENT_CHANCE = 1e-6, 0.1
+# Surplus components follow their prior, and join a draw's sweeps only by this chance.
+_SURPLUS_CHANCE = 0.2
 
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
-    """Update every variable that is not frozen, leaving the posterior invariant."""
+    """Update the variables that are not frozen, leaving the posterior invariant."""
+    if not state.surplus:
+        return _sweep_all(rng, problem, state, repeats)
+    if rng.random() < _SURPLUS_CHANCE:
+        state = _sweep_all(rng, problem, state, 1)
+    found, surplus = (
+        state.select(part) for part in (slice(-state.surplus), slice(-state.surplus, None))
+    )
+    rest = surplus.residual()
+    found = _sweep_all(rng, problem, found._replace(data=rest).with_noise(state.noise), repeats)
+    data = state.data + (found.data - rest) if problem.gaps else state.data
+    return found.join(surplus)._replace(data=data, surplus=state.surplus).with_noise(found.noise)
+
+
+def _sweep_all(rng: Generator, problem: Problem, state: State, repeats: int) -> State:
     state = state.select(slice(None))
     for repeat in range(repeats, 0, -1):
         update_components(rng, problem, state, OVERRELAXED)
@@ -38,22 +51,19 @@ def cost(problem: Problem) -> int:
     return problem.data.size * 4
 
 
-def _awake(rng: Generator, state: State) -> list[int]:
-    """Choose sources by their transfer functions, which no update of a source changes."""
-    powers = state.levels @ np.sum(state.transfer**2, axis=2)
-    chosen = (powers > _SILENT_POWER) | (rng.random(len(powers)) < _SILENT_CHANCE)
-    return np.flatnonzero(chosen).tolist()
-
-
 def update_components(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
     """Redraw the sources, the transfer functions and the rates in place."""
-    if SERIES not in problem.frozen and (chosen := _awake(rng, state)):
-        draw_sources(rng, problem, state, chosen, pace)
-    draw_transfer(rng, problem, state, pace)
-    if problem.frozen.isdisjoint((SERIES, WEIGHTS)) and len(state.rates) > 1:
-        for d in range(len(state.rates)):
-            if d in _awake(rng, state):
-                shear(rng, problem, state, d, pace)
+    count = len(state.rates)
+    if count and SERIES not in problem.frozen:
+        draw_sources(rng, problem, state, pace)
+    if count:
+        draw_transfer(rng, problem, state, pace)
+    for d in range(count if count > 1 and problem.frozen.isdisjoint((SERIES, WEIGHTS)) else 0):
+        # A shear changes what the precisions rest on only if the rates cannot follow the norms.
+        if d == 0 or RATE in problem.frozen:
+            rates = (state.rates * state.norms())[:, None]
+            precisions = laplace_precisions(rng, state.transfer, rates, False)
+        shear(rng, problem, state, d, precisions, pace)
 
 
 def shear_conditional(
@@ -72,13 +82,13 @@ def shear_conditional(
     return linear[others], precision[others][:, others]
 
 
-def shear(rng: Generator, problem: Problem, state: State, d: int, pace: Pace) -> None:
+def shear(
+    rng: Generator, problem: Problem, state: State, d: int, precisions: np.ndarray, pace: Pace
+) -> None:
     """Add multiples of the others to source `d`, and take them out of the transfer functions.
 
     The signal stays as it is, so only the priors hold this move, however clean the data.
     """
-    rates = (state.rates * state.norms())[:, None]
-    precisions = laplace_precisions(rng, state.transfer, rates, False)
     linear, precision = shear_conditional(state, d, precisions)
     root = np.linalg.cholesky(precision)
     pull = pace.pull * np.linalg.solve(root, linear) + pace.spread * rng.standard_normal(len(root))
@@ -118,7 +128,7 @@ def update_levels(rng: Generator, problem: Problem, state: State, greedy: bool =
     if gaps:
         state = state._replace(data=state.data.copy())
         if SERIES not in problem.frozen:
-            draw_in_gaps(rng, problem, state, _awake(rng, state), PLAIN)
+            draw_in_gaps(rng, problem, state, PLAIN)
     residual = state.residual()
     if gaps and gaps.blocks:
         signal = state.data - residual

@@ -4,21 +4,26 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfuse.kernels import lags, slcm, slcm_reach, slcm_seeds
-from bayesfuse.kernels.slcm import PLAIN
-from bayesfuse.kernels.slcm_sources import Pace, draw_sources
+from bayesfuse.kernels.slcm_evidence import earns_its_place
+from bayesfuse.kernels.slcm_rotation import untangle
+from bayesfuse.kernels.slcm_sources import GREEDY, PLAIN, draw_sources
 from bayesfuse.kernels.slcm_state import Problem, State, by_trial, empty_state, to_values
-from bayesfuse.kernels.slcm_transfer import fit_transfer, whitened
+from bayesfuse.kernels.slcm_transfer import fit_transfer, rate_conditional, whitened
 
 # The order of the sources' autoregressions. The search needs them even if the model has none.
 MEMORY = 8
 # A lasso threshold of this share of the largest coefficient carries sources along their ridges.
 _SPARSE_SHARE = 0.1
-_SPARSE_SWEEPS, _PLAIN_SWEEPS = 4, 3
-_FAILED_SEEDS = 2
+# Whether each sparse sweep refits the coefficients that it keeps, to undo their shrinkage.
+_SPARSE_SWEEPS = (False, False, False, True, True)
+_MOST_SWEEPS, _SETTLED_ERRORS = 20, 0.3
+_WANDERING_ROUNDS, _SWEEPS_A_ROUND = 10, 4
+_NOISE_ROUNDS = 2
+# Seeds are the best of many chances, so they must pass the threshold by a margin.
+_KEPT = 1.25
 # Two sources this alike, in their series or in their transfer functions, may be one.
-_SUSPECT_COSINE = 0.3
+_SUSPECT_COSINE = 0.4
 _POLISHING_SWEEPS = 4
-_GREEDY = Pace(0.0, greedy=True)
 
 
 def warm_start(rng: Generator, problem: Problem) -> State:
@@ -27,14 +32,16 @@ def warm_start(rng: Generator, problem: Problem) -> State:
 
 
 def point_estimate(rng: Generator, problem: Problem) -> State:
-    """Return a mode, with its surplus components at their floor.
+    """Return a mode, with each rate by the published update and surplus components at their floor.
 
     The noise and the spectra stay as drawn: in a joint mode a source would become one channel.
     """
     state = _find(rng, problem)
     for _ in range(_POLISHING_SWEEPS if len(state.rates) else 0):
-        draw_sources(rng, problem, state, range(len(state.rates)), _GREEDY)
+        draw_sources(rng, problem, state, GREEDY)
         fit_transfer(problem, state)
+        shape, rates = rate_conditional(problem, state)
+        state.rates[:] = (shape - 1) / rates
     return _fill_to_cap(rng, problem, state)
 
 
@@ -42,8 +49,8 @@ def rehearse(problem: Problem) -> dict[str, np.ndarray]:
     """Run every compiled routine once, and return values of the right shapes."""
     rng = np.random.default_rng(0)
     state = _fill_to_cap(rng, problem, empty_state(problem))
-    one = slcm.sweep(rng, problem, state.select(slice(1)))
-    draw_sources(rng, problem, one, [0], PLAIN)
+    one = slcm.sweep(rng, problem, state.select(slice(1))._replace(surplus=0))
+    draw_sources(rng, problem, one, PLAIN)
     fit_transfer(problem, one)
     _detectabilities(problem, one)
     return to_values(problem, state)
@@ -55,59 +62,91 @@ def _fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
     scale = prior.rate / prior.shape / np.sqrt(trials * size)
     transfer = rng.laplace(0.0, scale, (channels, count, lag_count)) * problem.allowed[:, None]
     rates = np.full(count, prior.shape / prior.rate)
-    return state.extend(transfer, rng.standard_normal((trials, count, size)), rates)
+    sources = rng.standard_normal((trials, count, size))
+    return state.extend(transfer, sources, rates)._replace(surplus=count)
 
 
 def _find(rng: Generator, problem: Problem) -> State:
     memory = max(problem.memory, min(MEMORY, problem.series_shape[1] // 4))
     coloured = problem._replace(memory=memory)
     state = empty_state(coloured)
-    for _ in range(_PLAIN_SWEEPS):
+    for _ in range(_NOISE_ROUNDS):
         state = slcm.update_levels(rng, coloured, state, greedy=True)
-    state = _grow(rng, coloured, state, _FAILED_SEEDS)
-    while (suspect := _suspect(coloured, state)) is not None:
-        reduced = _settle(rng, coloured, state.select(np.arange(len(state.rates)) != suspect))
-        reduced = _grow(rng, coloured, reduced, 1)
-        if len(reduced.rates) >= len(state.rates):
-            break
-        state = reduced
-    state = _settle(rng, coloured, _settle(rng, coloured, state), earliest=True)
+    state = _grow(rng, coloured, state)
+    if len(state.rates):
+        # Sources that share channels slide apart only in many over-relaxed sweeps.
+        for _ in range(_WANDERING_ROUNDS):
+            state = slcm.sweep(rng, coloured, state, _SWEEPS_A_ROUND)
+        state = _settle(rng, coloured, _prune(rng, coloured, _settle(rng, coloured, state)), True)
     state = state._replace(partials=state.partials[:, : problem.memory].copy())
     slcm.update_spectra(rng, problem, state, greedy=True)
     return state
 
 
-def _grow(rng: Generator, problem: Problem, state: State, patience: int) -> State:
-    """Add sources until the cap is reached, or `patience` seeds have come to nothing."""
-    while patience and len(state.rates) < problem.max_components:
-        seeded = slcm_seeds.seed(rng, problem, state)
-        grown = _settle(rng, problem, slcm.update_levels(rng, problem, seeded, greedy=True))
-        patience -= len(grown.rates) <= len(state.rates)
-        state = grown if len(grown.rates) >= len(state.rates) else state
+def _grow(rng: Generator, problem: Problem, state: State) -> State:
+    """Add sources until the cap is reached, or no seed comes to anything."""
+    while len(state.rates) < problem.max_components:
+        for channel in slcm_seeds.promising_channels(rng, problem, state):
+            grown = slcm_seeds.seed(rng, problem, state, channel)
+            grown = _refit(rng, problem, slcm.update_levels(rng, problem, grown, greedy=True), 2)
+            if earns_its_place(rng, problem, state, grown):
+                grown = _settle(rng, problem, grown)
+                if len(grown.rates) > len(state.rates):
+                    state = grown
+                    break
+        else:
+            break
+    return state
+
+
+def _prune(rng: Generator, problem: Problem, state: State) -> State:
+    """Drop sources that the others can stand in for."""
+    while len(state.rates):
+        for suspect in _suspects(problem, state):
+            reduced = _settle(rng, problem, _without(rng, problem, state, suspect))
+            if not earns_its_place(rng, problem, reduced, state):
+                state = reduced
+                break
+        else:
+            break
     return state
 
 
 def _settle(rng: Generator, problem: Problem, state: State, earliest: bool = False) -> State:
     """Make the sources sparse, fit them without that bias, and drop those that fade."""
     if not len(state.rates):
-        return slcm.update_levels(rng, problem, state, greedy=True)
-    state = _refit(rng, problem, state.select(slice(None)), 1)
+        return state
+    state = state.select(slice(None))
     sizes = np.sqrt(np.sum(by_trial(state.data) ** 2, axis=(0, 2)))[:, None] + 1e-150
-    for _ in range(_SPARSE_SWEEPS):
+    untangle(problem, state, sizes)
+    for relaxed in _SPARSE_SWEEPS:
         largest = np.max(np.abs(state.transfer).max(axis=2) / sizes, axis=0)
-        fit_transfer(problem, state, _SPARSE_SHARE * largest * sizes)
-        draw_sources(rng, problem, state, range(len(state.rates)), PLAIN)
+        fit_transfer(problem, state, _SPARSE_SHARE * largest * sizes, relaxed)
+        draw_sources(rng, problem, state, PLAIN)
         slcm.update_spectra(rng, problem, state, greedy=True)
     fit_transfer(problem, state)
     slcm_seeds.place_windows(problem, state, earliest)
-    state = _refit(rng, problem, state, _PLAIN_SWEEPS)
-    return state.select(_detectabilities(problem, state) > 1)
+    state = _refit(rng, problem, state, _MOST_SWEEPS)
+    while len(state.rates) and (scores := _detectabilities(problem, state)).min() <= _KEPT:
+        state = _refit(rng, problem, _without(rng, problem, state, scores.argmin()), _MOST_SWEEPS)
+    return state
+
+
+def _without(rng: Generator, problem: Problem, state: State, d: int | np.integer) -> State:
+    """Return the state less one source, with what that held in its noise."""
+    state = state.select(np.arange(len(state.rates)) != d)
+    return slcm.update_levels(rng, problem, state, greedy=True)
 
 
 def _refit(rng: Generator, problem: Problem, state: State, sweeps: int) -> State:
-    for _ in range(sweeps):
+    """Sweep until the noise stops falling, since a new seed would take up what is left."""
+    present, least = state.levels > 0, _SETTLED_ERRORS * np.sqrt(2 / state.data.size)
+    for done in range(sweeps if len(state.rates) else 0):
+        before = state.levels[present]
         slcm.update_components(rng, problem, state, PLAIN)
         state = slcm.update_levels(rng, problem, state, greedy=True)
+        if done and np.log(state.levels[present] / before).mean() < least:
+            break
     return state
 
 
@@ -119,10 +158,8 @@ def _detectabilities(problem: Problem, state: State) -> np.ndarray:
     return slcm_reach.assess(problem, *(part[None] for part in parts)).detectability[0]
 
 
-def _suspect(problem: Problem, state: State) -> int | None:
-    """Return the weaker of the two most similar sources, if they may be one."""
-    if len(state.rates) < 2:
-        return None
+def _suspects(problem: Problem, state: State) -> list[int]:
+    """Return the weakest source, and the weaker of the two most similar ones if they may be one."""
     filters = state.transfer * np.sqrt(state.levels)[:, None, None]
     innovations = whitened(state.sources, state.noise_partials)
     count, lag_count = len(state.rates), problem.lag_count
@@ -132,4 +169,5 @@ def _suspect(problem: Problem, state: State) -> int | None:
     np.fill_diagonal(cosines, 0.0)
     pair = np.array(np.unravel_index(cosines.argmax(), cosines.shape))
     energies = products[0].diagonal() * products[1].diagonal()
-    return int(pair[energies[pair].argmin()]) if cosines.max() > _SUSPECT_COSINE else None
+    similar = [int(pair[energies[pair].argmin()])] if cosines.max() > _SUSPECT_COSINE else []
+    return sorted({int(energies.argmin()), *similar})

@@ -9,8 +9,9 @@ from bayesfuse.kernels.slcm_transfer import whitened
 
 # Correlations between all pairs of channels use as many samples as take this many products.
 _MOST_PRODUCTS = 2e9
-_CANDIDATES = 4
-_REFINEMENTS = 2
+_CANDIDATES, _REPEAT_PENALTY = 3, 0.2
+# Each round sums the channels, weighted by this power of their correlation with the last sum.
+_SHARPNESS = (3, 3, 2)
 # A channel joins a seed at this many standard errors, and holds a window in place at this many.
 _JOINING_SCORE, _HOLDING_SCORE = 3.0, 6.0
 # Coefficients below this share of a source's largest do not hold its window either.
@@ -34,18 +35,32 @@ def _pair_correlations(series: np.ndarray, lag_count: int) -> np.ndarray:
     return np.array([rows[:, k:] @ rows[:, : rows.shape[1] - k].T for k in range(lag_count)])
 
 
-def _seed_channel(rng: Generator, series: np.ndarray, lag_count: int) -> int:
-    """Return one of the channels that most clearly share a series with others."""
-    correlations = _pair_correlations(series, lag_count).astype(float)
+def promising_channels(rng: Generator, problem: Problem, state: State) -> list[int]:
+    """Return a few channels whose residuals most clearly share a series with others, best first.
+
+    The order is a little random, so that chains take different paths.
+    """
+    series = _standardised(_usable_residual(problem, state), state)
+    correlations = _pair_correlations(series, problem.lag_count).astype(float)
     own = correlations.diagonal(axis1=1, axis2=2)
     # Bartlett's formula: slow channels correlate more by chance.
-    chance = np.maximum(2 * own.T @ own - 1, 1.0)
-    peaks = np.max(correlations**2, axis=0) / np.sqrt(chance)
+    peaks = np.max(correlations**2, axis=0) / np.maximum(2 * own.T @ own - 1, 1.0)
     np.fill_diagonal(peaks, 0.0)
+    peaks = np.maximum(peaks, peaks.T)
     # The fourth power favours a channel that holds one source over one that holds several.
-    scores = np.sum(np.maximum(peaks, peaks.T) ** 2, axis=1) + 1e-300
-    best = np.argsort(-scores)[:_CANDIDATES]
-    return int(rng.choice(best, p=scores[best] / scores[best].sum()))
+    scores = np.sum(peaks**2, axis=1) * rng.uniform(0.5, 1.0, len(peaks))
+    chosen = []
+    for _ in range(min(_CANDIDATES, len(peaks))):
+        chosen.append(best := int(scores.argmax()))
+        # Its close partners would give the same seed again.
+        scores *= np.where(peaks[best] > peaks[best].max() / 2, _REPEAT_PENALTY, 1.0)
+        scores[best] = -1.0
+    return chosen
+
+
+def _usable_residual(problem: Problem, state: State) -> np.ndarray:
+    usable = problem.allowed.any(axis=1) & (state.levels > 0)
+    return by_trial(state.residual()) * usable[:, None]
 
 
 def _correlate(series: np.ndarray, source: np.ndarray, reach: int) -> np.ndarray:
@@ -67,23 +82,24 @@ def _window_start(allowed: np.ndarray, energies: np.ndarray, earliest: bool) -> 
     return int(best[-1] if earliest else best[len(best) // 2])
 
 
-def seed(rng: Generator, problem: Problem, state: State) -> State:
-    """Return the state with one more source: a sum of residual channels, each at its best lag."""
-    usable = problem.allowed.any(axis=1) & (state.levels > 0)
-    residual = by_trial(state.residual()) * usable[:, None]
+def seed(rng: Generator, problem: Problem, state: State, channel: int) -> State:
+    """Return the state with one more source: the residuals like a channel's, each at its lag."""
+    residual = _usable_residual(problem, state)
     series, reach = _standardised(residual, state), problem.lag_count - 1
     trials, channels, size = residual.shape
     sizes = np.sqrt(np.vecdot(residual, residual).sum(axis=0)) + 1e-150
-    source = residual[:, _seed_channel(rng, series, problem.lag_count)]
-    for _ in range(_REFINEMENTS):
+    source = residual[:, channel]
+    for power in _SHARPNESS:
         correlations = _correlate(series, _standardised(source[:, None], state)[:, 0], reach)
         places = np.abs(correlations).argmax(axis=1)
         peaks = correlations[np.arange(channels), places]
-        least = min(_JOINING_SCORE / np.sqrt(trials * size), np.sort(np.abs(peaks))[-2])
-        peaks[np.abs(peaks) < max(least, _HOLDING_SHARE * np.abs(peaks).max())] = 0.0
-        source = np.zeros((trials, size))
+        # A channel that led the sum would be taken for the source, noise and all.
+        second = np.sort(np.abs(peaks))[-2]
+        least = max(min(_JOINING_SCORE / np.sqrt(trials * size), second), _HOLDING_SHARE * second)
+        peaks = np.where(np.abs(peaks) < least, 0.0, np.clip(peaks, -second, second))
+        weights, source = (peaks / (second + 1e-150)) ** power / sizes, np.zeros((trials, size))
         for i in np.flatnonzero(peaks):
-            source += peaks[i] ** 3 / sizes[i] * lags.shifted(residual[:, i], reach - places[i])
+            source += weights[i] * lags.shifted(residual[:, i], reach - places[i])
     wide = np.zeros((channels, 2 * reach + 1))
     wide[np.arange(channels), places] = peaks
     start = _window_start(problem.allowed, wide**2, earliest=False)
@@ -96,14 +112,14 @@ def seed(rng: Generator, problem: Problem, state: State) -> State:
     return state.extend(transfer[:, None], gain * source[:, None], np.array([rate]))
 
 
-def place_windows(problem: Problem, state: State, earliest: bool) -> bool:
-    """Move each window of lags, in place, to hold its source's channels; return whether any did.
+def place_windows(problem: Problem, state: State, earliest: bool) -> None:
+    """Move each window of lags, in place, to hold its source's channels.
 
     Lags outside the window are judged by the residual's correlation with the source.
     """
     reach = problem.lag_count - 1
     residual = by_trial(state.residual())
-    series, moved = _standardised(residual, state), False
+    series = _standardised(residual, state)
     sizes = np.sqrt(np.vecdot(residual, residual).sum(axis=0))[:, None] + 1e-150
     totals = np.sqrt(np.sum(by_trial(state.data) ** 2, axis=(0, 2)))[:, None] + 1e-150
     for d, norm in enumerate(state.norms()):
@@ -117,5 +133,4 @@ def place_windows(problem: Problem, state: State, earliest: bool) -> bool:
         energies[energies < _HOLDING_SHARE**4 * energies.max()] = 0.0
         if energies.any() and (later := _window_start(problem.allowed, energies, earliest) - reach):
             state.transfer[:, d] = problem.allowed * lags.shifted(state.transfer[:, d], -later)
-            state.sources[:, d], moved = lags.shifted(state.sources[:, d], later), True
-    return moved
+            state.sources[:, d] = lags.shifted(state.sources[:, d], later)

@@ -41,6 +41,9 @@ class Pace(NamedTuple):
         return 0.0 if self.greedy else math.sqrt(1 - self.carried**2)
 
 
+PLAIN, GREEDY = Pace(0.0), Pace(0.0, greedy=True)
+
+
 def norm_log_ratio(problem: Problem, state: State, d: int, before: float, after: float) -> float:
     """Return what a change of a source's norm adds to the log density, beyond the Gaussian.
 
@@ -83,10 +86,9 @@ def border_of(problem: Problem, state: State) -> int:
     return max(problem.lag_count - 1 + len(state.noise_partials), problem.memory, 1)
 
 
-def draw_sources(
-    rng: Generator, problem: Problem, state: State, chosen: Sequence[int], pace: Pace
-) -> None:
-    """Redraw the chosen sources in place."""
+def draw_sources(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
+    """Redraw the sources in place."""
+    chosen = list(range(len(state.rates)))
     size, border = problem.series_shape[1], border_of(problem, state)
     stretches = [(0, size)]
     if size >= _BORDERS_FOR_FFT * border:
@@ -96,14 +98,15 @@ def draw_sources(
         draw_stretch(rng, problem, state, chosen, slice(None), stretch, None, pace)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=8)
 def _phasors(length: int, reach: int) -> np.ndarray:
     """Return the real FFT of an impulse at each lag from -`reach` to `reach`, as pairs of reals."""
     turns = np.outer(np.arange(-reach, reach + 1), fft.rfftfreq(length))
     return np.exp(-2j * np.pi * turns).view(float)
 
 
-def _precision_spectrum(partials: np.ndarray, length: int) -> np.ndarray:
+def precision_spectrum(partials: np.ndarray, length: int) -> np.ndarray:
+    """Return the reciprocal of an autoregression's spectrum, at the frequencies of a real FFT."""
     taps = autoregression.whitening_filters(partials)[-1]
     response = (taps @ _phasors(length, len(partials))[len(partials) :]).view(complex)
     return response.real**2 + response.imag**2
@@ -125,11 +128,11 @@ def draw_interiors(
     linear = fft.rfft(_back_project(transfer, by_trial(state.weighted)), length)
     linear *= state.noise.precision
     overlaps = lags.filter_overlaps(transfer * state.levels[:, None, None], state.transfer)
-    noise_spectrum = _precision_spectrum(state.noise_partials, length)
+    noise_spectrum = precision_spectrum(state.noise_partials, length)
     spectra, impulses = fft.rfft(state.sources, length), np.zeros((trials, length))
     for k, d in enumerate(chosen):
         coupling = (overlaps[k] @ _phasors(length, lag_count - 1)).view(complex)
-        prior = _precision_spectrum(state.partials[d], length)
+        prior = precision_spectrum(state.partials[d], length)
         variances = 1 / (prior + noise_spectrum * np.maximum(coupling[d].real, 0.0))
         slope = linear[:, k] - noise_spectrum * np.einsum("ef,kef->kf", coupling, spectra)
         slope -= prior * spectra[:, d]
@@ -242,17 +245,15 @@ def _solve_rows(band: np.ndarray, linear: np.ndarray, normals: np.ndarray) -> np
     return linear
 
 
-def draw_in_gaps(
-    rng: Generator, problem: Problem, state: State, chosen: Sequence[int], pace: Pace
-) -> None:
+def draw_in_gaps(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
     """Redraw each source where its main channels are missing, since imputed cells would pin it."""
     assert problem.gaps
     missing, border = by_trial(problem.gaps.missing), border_of(problem, state)
-    energies = state.levels * np.sum(state.transfer[:, chosen] ** 2, axis=2).T
+    energies = state.levels * np.sum(state.transfer**2, axis=2).T
     shares = energies / (energies.sum(axis=1, keepdims=True) + 1e-300)
     for trial in np.flatnonzero(missing.any(axis=(1, 2))):
         lost = ndimage.uniform_filter1d(shares @ missing[trial], _HIDDEN_SAMPLES) > _HIDDEN_SHARE
-        for d, times in zip(chosen, lost, strict=True):
+        for d, times in enumerate(lost):
             near = ndimage.maximum_filter1d(times, 2 * border + 1)
             for (span,) in ndimage.find_objects(ndimage.label(near)[0]):
                 stretch, own = (

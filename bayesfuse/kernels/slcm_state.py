@@ -61,7 +61,8 @@ class State(NamedTuple):
 
     `transfer` is (channel, component, lag), `sources` (trial, component, padded time) and
     `partials` (component, order). `data` has its missing cells imputed, and `weighted` is `data`
-    times the precision of the noise's axes.
+    times the precision of the noise's axes. The last `surplus` components are those that the warm
+    start had no use for; that number never changes, and only sets how often they are redrawn.
     """
 
     transfer: np.ndarray
@@ -71,6 +72,7 @@ class State(NamedTuple):
     noise: Noise
     data: np.ndarray
     weighted: np.ndarray
+    surplus: int = 0
 
     @property
     def levels(self) -> np.ndarray:
@@ -105,13 +107,20 @@ class State(NamedTuple):
             partials=self.partials[components].copy(),
         )
 
+    def join(self, other: "State") -> Self:
+        """Return this state with the components of another too."""
+        return self._replace(
+            transfer=np.concatenate([self.transfer, other.transfer], axis=1),
+            sources=np.concatenate([self.sources, other.sources], axis=1),
+            rates=np.concatenate([self.rates, other.rates]),
+            partials=np.concatenate([self.partials, other.partials]),
+        )
+
     def extend(self, transfer: np.ndarray, sources: np.ndarray, rates: np.ndarray) -> Self:
         """Return this state with more components, whose sources' priors are white."""
-        return self._replace(
-            transfer=np.concatenate([self.transfer, transfer], axis=1),
-            sources=np.concatenate([self.sources, sources], axis=1),
-            rates=np.concatenate([self.rates, rates]),
-            partials=np.pad(self.partials, ((0, len(rates)), (0, 0))),
+        partials = np.zeros((len(rates), self.partials.shape[1]))
+        return self.join(
+            self._replace(transfer=transfer, sources=sources, rates=rates, partials=partials)
         )
 
 

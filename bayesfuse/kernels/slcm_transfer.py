@@ -101,23 +101,26 @@ def amplitude_likelihood(regression: Regression, state: State) -> tuple[np.ndarr
     return linear, products.reshape(count, lag_count, count, lag_count).sum(axis=(1, 3))
 
 
-def fit_transfer(problem: Problem, state: State, floors: np.ndarray | None = None) -> None:
-    """Set each transfer function to its lasso estimate, and its rate by the published update.
+def fit_transfer(
+    problem: Problem, state: State, floors: np.ndarray | None = None, relaxed: bool = False
+) -> None:
+    """Set each transfer function to its lasso estimate, in place.
 
-    Coefficients below the (channel, component) `floors` go to zero, whatever the rate.
+    Coefficients below the (channel, component) `floors` go to zero, whatever the rate. The others
+    shrink by as much, unless the fit is `relaxed`.
     """
     regression, norms = regression_of(state), state.norms()
     for d, rate in enumerate(state.rates * norms):
         linear, grams, _ = regression.of_component(state.transfer, d, problem.allowed)
-        penalties = np.full(len(linear), rate)
+        filters, penalties = state.transfer[:, d].copy(), np.full(linear.shape, rate)
         if floors is not None:
             curvatures = regression.levels * grams.diagonal(axis1=1, axis2=2).max()
-            penalties = np.maximum(penalties, floors[:, d] * curvatures)
-        filters = state.transfer[:, d].copy()
-        _lasso(linear, grams, regression.levels, penalties, filters)
+            raised = np.maximum(penalties, (floors[:, d] * curvatures)[:, None])
+            _lasso(linear, grams, regression.levels, raised, filters)
+            penalties[filters == 0] = np.inf
+        if floors is None or relaxed:
+            _lasso(linear, grams, regression.levels, penalties, filters)
         state.transfer[:, d] = filters
-    shape, rates = rate_conditional(problem, state)
-    state.rates[:] = (shape - 1) / rates
 
 
 @njit(cache=True)
@@ -137,7 +140,7 @@ def _lasso(
                 curvature, pull, old = levels[i] * gram[j, j], linear[i, j], row[j]
                 for m in range(len(row)):
                     pull -= (m != j) * levels[i] * gram[j, m] * row[m]
-                excess = abs(pull) - penalties[i]
+                excess = abs(pull) - penalties[i, j]
                 row[j] = np.sign(pull) * excess / curvature if excess > 0 < curvature else 0.0
                 gain += curvature * (row[j] - old) ** 2
             if gain < _LASSO_TOLERANCE:

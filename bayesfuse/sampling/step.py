@@ -40,7 +40,7 @@ class KernelStep(BlockedStep):
     sweeps : int, optional
         Sweeps for each draw. By default, warm-up chooses enough to make draws nearly independent.
     thinning : int
-        After warm-up, each draw that is kept stands for this many.
+        The fewest sweeps for each draw after warm-up.
     model : pymc.Model
     """
 
@@ -84,10 +84,9 @@ class KernelStep(BlockedStep):
             self._state = kernel.from_values(problem, self._read(point))
         elif self._state is None:
             self._state = kernel.warm_start(self.rng, problem)
-        thinning = self._thinning if self._iteration >= self._tune else 1
-        for _ in range(thinning):
-            self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
-        stats = {"sweeps": self._sweeps * thinning}
+        sweeps = max(self._sweeps, self._thinning if self._iteration >= self._tune else 1)
+        self._state = kernel.sweep(self.rng, problem, self._state, sweeps)
+        stats = {"sweeps": sweeps}
         self._adapt()
         values = kernel.to_values(problem, self._state)
         updated = {

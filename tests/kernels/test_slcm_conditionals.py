@@ -58,7 +58,9 @@ def check_source_step(name, step, frozen):
     moves = [run(GivenNormals(k)) for k in range(probe.count)]
     columns = np.array([(moved.sources - mean.sources).ravel() for moved in moves])
     free = np.flatnonzero(columns.any(axis=0))
-    gaussian = stats.multivariate_normal(mean.sources.ravel()[free], (columns.T @ columns)[np.ix_(free, free)])
+    gaussian = stats.multivariate_normal(
+        mean.sources.ravel()[free], (columns.T @ columns)[np.ix_(free, free)]
+    )
     before, power = state.norms()[1], problem.allowed.sum() if frozen else -1
     ours, theirs = [], []
     for moved in (state, mean, moves[len(moves) // 2]):
@@ -114,7 +116,9 @@ def test_rates_given_the_transfer_functions(name):
     pair = (state.rates, other.rates)
     ours = [stats.gamma.logpdf(rates, shape, scale=1 / rate).sum() for rates in pair]
     count = problem.allowed.sum()
-    assert_same_change(ours, [logp(state._replace(rates=r)) + count * np.log(r).sum() for r in pair])
+    assert_same_change(
+        ours, [logp(state._replace(rates=r)) + count * np.log(r).sum() for r in pair]
+    )
 
 
 @every_case

@@ -60,9 +60,9 @@ def geweke_scores(name, chains, frozen=(), length=10):
     prior = [statistics(*with_fresh_data(rng, problem, point)) for point in points[chains:]]
     visited = []
     for values in points[:chains]:
-        for _ in range(length):
+        for step in range(length):
             current, state = with_fresh_data(rng, problem, values)
-            state = slcm.sweep(rng, current, state)
+            state = slcm.sweep(rng, current, state._replace(surplus=int(step % 3 == 2)))
             values = to_values(current, state)
             visited.append(statistics(current, state))
     return np.abs(scores_against_prior(prior, visited, chains))
@@ -82,7 +82,7 @@ def test_recovers_the_prior_in_a_long_run(name, frozen):
 
 def test_notices_a_source_that_is_merely_normalised(monkeypatch):
     monkeypatch.setattr(slcm_sources, "norm_log_ratio", lambda *_: 0.0)
-    assert geweke_scores("published", 200).max() > 4.5
+    assert geweke_scores("published", 700).max() > 4.5
 
 
 def signals(values, fit):
@@ -125,7 +125,9 @@ def test_intervals_cover(name, data_sets=100):
         state = from_values(problem, truth)
         signal = problem.scale * (state.data - state.residual()).transpose(problem.user_order)
         noise = problem.scale * state.noise.draw(rng).transpose(problem.user_order)
-        idata = bf.sample(case.model(signal + noise), 300, tune=150, chains=1, random_seed=k, **QUIET)
+        idata = bf.sample(
+            case.model(signal + noise), 300, tune=150, chains=1, random_seed=k, **QUIET
+        )
         draws = flattened(idata)
         pairs = [
             (signals(draws, Fit(idata)), signal),

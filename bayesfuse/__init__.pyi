@@ -1,5 +1,6 @@
 from . import fusion as fusion
 from . import models as models
+from . import spectral as spectral
 from .data import datasets as datasets
 from .data import simulate as simulate
 from .data.tensor import as_tensor as as_tensor
@@ -10,11 +11,16 @@ from .posterior.crossvalidation import loo as loo
 from .posterior.diagnostics import core_consistency as core_consistency
 from .posterior.diagnostics import degeneracy as degeneracy
 from .posterior.diagnostics import kruskal_condition as kruskal_condition
+from .posterior.halves import split_half as split_half
 from .posterior.latency import delay_correlation as delay_correlation
 from .posterior.latency import latency_corrected as latency_corrected
 from .posterior.latency import trial_table as trial_table
 from .posterior.residuals import residual_check as residual_check
 from .posterior.signal import reconstruct as reconstruct
+from .posterior.sources import channel_lags as channel_lags
+from .posterior.sources import edge_table as edge_table
+from .posterior.sources import reach_probability as reach_probability
+from .posterior.sources import source_spectra as source_spectra
 from .report import plot as plot
 from .sampling.convergence import chain_agreement as chain_agreement
 from .sampling.find_map import find_map as find_map

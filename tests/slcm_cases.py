@@ -25,7 +25,7 @@ class Case(NamedTuple):
         if self.gaps:
             first_trial = {"trial": 0} if "trial" in dims else {}
             data[{"time": slice(3, 8)} | first_trial] = np.nan
-            data[{"channel": 0, "time": [0, 9]}] = np.nan
+            data[{"channel": 0, "time": [0, 1, 2, 10]}] = np.nan
         defaults = {"max_lag": STEP, "noise": "white", "source_memory": 2, "center": False}
         data = data.assign_coords(time=STEP * data["time"])
         return bf.models.slcm(data, 2, hyperpriors=HYPERPRIORS, **defaults | self.options)

@@ -13,6 +13,7 @@ LEVELS = {
     "sampling": 2,
     "posterior": 3,
     "fusion": 4,
+    "spectral": 4,
     "report": 5,
 }
 

@@ -57,8 +57,8 @@ def slcm(
     channels, size, *trials = shape
     if drivers > (rank if max_lag else 0) or not 2 <= reach <= channels - drivers:
         raise ValueError(
-            f"`drivers` must be at most `rank` and needs a `max_lag`, and `reach` must be from 2 to "
-            f"the number of other channels. They are {drivers} and {reach}."
+            f"`drivers` must be at most `rank` and needs a `max_lag`, and `reach` must be from 2 "
+            f"to the number of other channels. They are {drivers} and {reach}."
         )
     rng = np.random.default_rng(random_seed)
     transfer = np.zeros((channels, max_lag + 1, rank))

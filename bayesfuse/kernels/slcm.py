@@ -20,6 +20,9 @@ from bayesfuse.kernels.variates import gamma
 OVERRELAXED = Pace(-0.8)
 # Surplus components follow their prior, and join a draw's sweeps only by this chance.
 _SURPLUS_CHANCE = 0.2
+# With more cells missing, stale imputations would hold the sweeps of one draw back.
+_MUCH_MISSING = 0.3
+_FIXED_COST = 120_000
 
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
@@ -41,14 +44,14 @@ def _sweep_all(rng: Generator, problem: Problem, state: State, repeats: int) -> 
     state = state.select(slice(None))
     for repeat in range(repeats, 0, -1):
         update_components(rng, problem, state, OVERRELAXED)
-        if repeat == 1 or problem.gaps:
+        if repeat == 1 or (problem.gaps and problem.gaps.share > _MUCH_MISSING):
             state = update_levels(rng, problem, state)
     return state
 
 
 def cost(problem: Problem) -> int:
     """Return roughly the work of one sweep, in cells of complete data under white noise."""
-    return problem.data.size * 4
+    return 4 * problem.data.size + _FIXED_COST
 
 
 def update_components(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
@@ -127,7 +130,7 @@ def update_levels(rng: Generator, problem: Problem, state: State, greedy: bool =
     gaps = None if IMPUTED in problem.frozen else problem.gaps
     if gaps:
         state = state._replace(data=state.data.copy())
-        if SERIES not in problem.frozen:
+        if problem.long_gaps is not None and SERIES not in problem.frozen:
             draw_in_gaps(rng, problem, state, PLAIN)
     residual = state.residual()
     if gaps and gaps.blocks:

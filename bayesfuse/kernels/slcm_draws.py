@@ -9,14 +9,16 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesfuse.kernels import lags, matching, slcm_reach
-from bayesfuse.kernels.noise import PRECISION
 from bayesfuse.kernels.slcm_state import (
     RATE,
     SERIES,
     WEIGHTS,
     Problem,
     State,
+    as_sources,
     convolve,
+    levels_of,
+    partials_of,
     unpack,
 )
 
@@ -141,7 +143,7 @@ def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
         "signal_share": squares / squares.sum(axis=1, keepdims=True),
         "sparsity": sparsity,
         "reaches": reaches.swapaxes(1, 2),
-        "lag_shift": _align_lags(problem, draws),
+        "lag_shift": align_lags(problem, draws),
     }
 
 
@@ -153,11 +155,9 @@ def _assess(
         noise = problem.unit_noise.with_values(
             {n: draws[n][k] for n in problem.unit_noise.values()}
         )
-        source = draws["source"][k]
-        series = source.reshape(len(source), -1, source.shape[-1]).transpose(1, 2, 0).astype(float)
-        partials = getattr(noise.axes[-1], "partials", np.empty(0))
-        levels.append(draws[PRECISION][k] * noise.axes[-2].band[:, 0])
-        lagged.append(slcm_reach.autocovariances(series, partials, problem.lag_count))
+        levels.append(levels_of(noise))
+        series = as_sources(draws["source"][k])
+        lagged.append(slcm_reach.autocovariances(series, partials_of(noise), problem.lag_count))
     transfer = np.moveaxis(draws["transfer"][chosen], 3, 1) / problem.scale
     rates = draws[RATE][chosen] * problem.scale
     reach = slcm_reach.assess(problem, transfer, rates, np.array(levels), np.array(lagged))
@@ -165,7 +165,7 @@ def _assess(
     return reach.channels > 1, sparsity, reach.detectability
 
 
-def _align_lags(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+def align_lags(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return how many samples later each transfer function was made, and its source earlier."""
     transfer, source = draws["transfer"], draws["source"]
     lags_are_alike = np.all(problem.allowed == problem.allowed[:, :1])

@@ -1,4 +1,4 @@
-"""How well an SLCM state explains the data, with its sources integrated out. For the search only."""
+"""The search's score of an SLCM state: its fit to the data, with the sources integrated out."""
 
 import numpy as np
 from numpy.random import Generator

@@ -32,6 +32,12 @@ def autocovariances(sources: np.ndarray, noise_partials: np.ndarray, count: int)
     return np.array([lag_totals(own, own, count - 1, 0) for own in series]).reshape(-1, count)
 
 
+def lag_gram(lagged: np.ndarray) -> np.ndarray:
+    """Return the products of a source at each two lags, from its `autocovariances`."""
+    steps = np.arange(lagged.shape[-1])
+    return lagged[..., np.abs(steps[:, None] - steps)]
+
+
 def assess(
     problem: Problem,
     transfer: np.ndarray,
@@ -48,8 +54,7 @@ def assess(
     if problem.gaps:
         missing = problem.gaps.missing.swapaxes(0, -2).reshape(len(allowed), -1)
         levels = levels * (1 - missing.mean(axis=1))
-    steps = np.arange(problem.lag_count)
-    gram = lagged[..., np.abs(steps[:, None] - steps)] * (1 + 1e-9 * np.eye(len(steps)))
+    gram = lag_gram(lagged) * (1 + 1e-9 * np.eye(problem.lag_count))
     energies = levels[:, None] * np.vecdot(transfer @ gram, transfer)
 
     # A channel's noise cannot be told from a source that the other channels do not determine.

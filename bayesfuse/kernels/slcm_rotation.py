@@ -16,7 +16,7 @@ _LEAST_GAIN = 0.1
 
 
 def _quartimax(first: np.ndarray, second: np.ndarray) -> tuple[float, int, float]:
-    """Return the share gained by the best rotation, how much later `second` is in it, and its angle.
+    """Return the best rotation's relative gain, how much later `second` is in it, and its angle.
 
     The sum of fourth powers varies as the real part of ``sum((first + 1j * second) ** 4)``.
     """

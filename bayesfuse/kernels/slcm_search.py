@@ -7,7 +7,7 @@ from bayesfuse.kernels import lags, slcm, slcm_reach, slcm_seeds
 from bayesfuse.kernels.slcm_evidence import earns_its_place
 from bayesfuse.kernels.slcm_rotation import untangle
 from bayesfuse.kernels.slcm_sources import GREEDY, PLAIN, draw_sources
-from bayesfuse.kernels.slcm_state import Problem, State, by_trial, empty_state, to_values
+from bayesfuse.kernels.slcm_state import Problem, State, channel_sizes, empty_state, to_values
 from bayesfuse.kernels.slcm_transfer import fit_transfer, rate_conditional, whitened
 
 # The order of the sources' autoregressions. The search needs them even if the model has none.
@@ -117,7 +117,7 @@ def _settle(rng: Generator, problem: Problem, state: State, earliest: bool = Fal
     if not len(state.rates):
         return state
     state = state.select(slice(None))
-    sizes = np.sqrt(np.sum(by_trial(state.data) ** 2, axis=(0, 2)))[:, None] + 1e-150
+    sizes = channel_sizes(state.data)
     untangle(problem, state, sizes)
     for relaxed in _SPARSE_SWEEPS:
         largest = np.max(np.abs(state.transfer).max(axis=2) / sizes, axis=0)

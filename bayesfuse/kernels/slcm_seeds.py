@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfuse.kernels import lags
-from bayesfuse.kernels.slcm_state import Problem, State, by_trial
+from bayesfuse.kernels.slcm_state import Problem, State, by_trial, channel_sizes
 from bayesfuse.kernels.slcm_transfer import whitened
 
 # Correlations between all pairs of channels use as many samples as take this many products.
@@ -21,8 +21,7 @@ _HOLDING_SHARE = 0.1
 def _standardised(series: np.ndarray, state: State) -> np.ndarray:
     """Return (trial, row, time) series as innovations, with unit norm in each row."""
     innovations = whitened(series, state.noise_partials)
-    norms = np.sqrt(np.vecdot(innovations, innovations).sum(axis=0))
-    return innovations / np.maximum(norms, 1e-150)[:, None]
+    return innovations / channel_sizes(innovations)
 
 
 def _pair_correlations(series: np.ndarray, lag_count: int) -> np.ndarray:
@@ -87,7 +86,7 @@ def seed(rng: Generator, problem: Problem, state: State, channel: int) -> State:
     residual = _usable_residual(problem, state)
     series, reach = _standardised(residual, state), problem.lag_count - 1
     trials, channels, size = residual.shape
-    sizes = np.sqrt(np.vecdot(residual, residual).sum(axis=0)) + 1e-150
+    sizes = channel_sizes(residual)[:, 0]
     source = residual[:, channel]
     for power in _SHARPNESS:
         correlations = _correlate(series, _standardised(source[:, None], state)[:, 0], reach)
@@ -118,10 +117,9 @@ def place_windows(problem: Problem, state: State, earliest: bool) -> None:
     Lags outside the window are judged by the residual's correlation with the source.
     """
     reach = problem.lag_count - 1
-    residual = by_trial(state.residual())
+    residual = _usable_residual(problem, state)
     series = _standardised(residual, state)
-    sizes = np.sqrt(np.vecdot(residual, residual).sum(axis=0))[:, None] + 1e-150
-    totals = np.sqrt(np.sum(by_trial(state.data) ** 2, axis=(0, 2)))[:, None] + 1e-150
+    sizes, totals = channel_sizes(residual), channel_sizes(state.data)
     for d, norm in enumerate(state.norms()):
         source = _standardised(state.sources[:, d, None, reach:], state)[:, 0]
         outside = _correlate(series, source, 2 * reach)[:, reach:]

@@ -20,8 +20,9 @@ from bayesfuse.kernels.slcm_state import RATE, Problem, State, by_trial, convolv
 
 # With fewer borders' worth of samples, the two ends cost as much as the whole series.
 _BORDERS_FOR_FFT = 10
-# Imputed cells pin a source where they hold this share of its energy, over this many samples.
-_HIDDEN_SHARE, _HIDDEN_SAMPLES = 0.7, 5
+# Imputed cells pin a source where they hold this share of its energy.
+_HIDDEN_SHARE = 0.7
+_LONG_GAP, _BLANK_SHARE = 8, 0.95
 
 
 class Pace(NamedTuple):
@@ -247,17 +248,24 @@ def _solve_rows(band: np.ndarray, linear: np.ndarray, normals: np.ndarray) -> np
 
 def draw_in_gaps(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
     """Redraw each source where its main channels are missing, since imputed cells would pin it."""
-    assert problem.gaps
-    missing, border = by_trial(problem.gaps.missing), border_of(problem, state)
+    assert problem.long_gaps is not None
+    missing, border = by_trial(problem.long_gaps), border_of(problem, state)
     energies = state.levels * np.sum(state.transfer**2, axis=2).T
     shares = energies / (energies.sum(axis=1, keepdims=True) + 1e-300)
     for trial in np.flatnonzero(missing.any(axis=(1, 2))):
-        lost = ndimage.uniform_filter1d(shares @ missing[trial], _HIDDEN_SAMPLES) > _HIDDEN_SHARE
-        for d, times in enumerate(lost):
-            near = ndimage.maximum_filter1d(times, 2 * border + 1)
+        own = slice(trial, trial + 1)
+        for d, lost in enumerate(shares @ missing[trial] > _HIDDEN_SHARE):
+            near = ndimage.maximum_filter1d(lost, 2 * border + 1)
             for (span,) in ndimage.find_objects(ndimage.label(near)[0]):
-                stretch, own = (
-                    (span.start, span.stop + problem.lag_count - 1),
-                    slice(trial, trial + 1),
-                )
+                stretch = (span.start, span.stop + problem.lag_count - 1)
                 draw_stretch(rng, problem, state, [d], own, stretch, missing[trial], pace)
+
+
+def find_long_gaps(missing: np.ndarray) -> np.ndarray | None:
+    """Return the missing cells that `draw_in_gaps` deals with, if there are any.
+
+    Those are runs along time, and times at which most channels are missing.
+    """
+    runs = ndimage.binary_opening(missing, np.ones((1,) * (missing.ndim - 1) + (_LONG_GAP,)))
+    runs |= missing & (missing.mean(axis=-2, keepdims=True) > _BLANK_SHARE)
+    return runs if runs.any() else None

@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     allowed: np.ndarray
     memory: int
     max_components: int
+    long_gaps: np.ndarray | None
     frozen: frozenset[str] = frozenset()
 
     @property
@@ -77,12 +78,12 @@ class State(NamedTuple):
     @property
     def levels(self) -> np.ndarray:
         """The precision of each channel's innovations."""
-        return self.noise.precision * self.noise.axes[-2].band[:, 0]
+        return levels_of(self.noise)
 
     @property
     def noise_partials(self) -> np.ndarray:
         """The noise's partial autocorrelations; none if it is white."""
-        return getattr(self.noise.axes[-1], "partials", np.empty(0))
+        return partials_of(self.noise)
 
     def norms(self) -> np.ndarray:
         """Return each source's norm over the recorded times."""
@@ -124,9 +125,25 @@ class State(NamedTuple):
         )
 
 
+def levels_of(noise: Noise) -> np.ndarray:
+    """Return the precision of each channel's innovations."""
+    return noise.precision * noise.axes[-2].band[:, 0]
+
+
+def partials_of(noise: Noise) -> np.ndarray:
+    """Return the noise's partial autocorrelations; none if it is white."""
+    return getattr(noise.axes[-1], "partials", np.empty(0))
+
+
 def by_trial(data: np.ndarray) -> np.ndarray:
     """Return a view of (trial, channel, time), with one trial if there are none."""
     return data.reshape(-1, *data.shape[-2:])
+
+
+def channel_sizes(data: np.ndarray) -> np.ndarray:
+    """Return each channel's norm, as a column to divide by. That of an empty channel is huge."""
+    sizes = np.sqrt(np.vecdot(by_trial(data), by_trial(data)).sum(axis=0))[:, None]
+    return np.where(sizes > 1e-12 * sizes.max(), sizes, 1e12)
 
 
 def convolve(transfer: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -167,12 +184,15 @@ def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
     return values | state.noise.values() | imputed_values(problem, state.data)
 
 
+def as_sources(series: np.ndarray) -> np.ndarray:
+    """Return a copy of the model's (time, [trial,] component) as (trial, component, time)."""
+    trials = series.shape[1] if series.ndim == 3 else 1
+    return np.array(series.reshape(len(series), trials, -1).transpose(1, 2, 0), float, order="C")
+
+
 def unpack(allowed: np.ndarray, values: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return one draw's transfer functions, in the data's units, and its sources, as in a state."""
-    series, (channels, lag_count) = values[SERIES], allowed.shape
-    sources = np.array(
-        series.reshape(len(series), -1, series.shape[-1]).transpose(1, 2, 0), float, order="C"
-    )
+    sources, (channels, lag_count) = as_sources(values[SERIES]), allowed.shape
     norms = np.linalg.norm(sources[..., lag_count - 1 :], axis=(0, 2))
     transfer = np.zeros((channels, len(norms), lag_count))
     transfer.swapaxes(1, 2)[allowed] = values[WEIGHTS] / (values[RATE] * norms)

@@ -10,49 +10,14 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
+from bayesfuse.data.timebase import time_step, times_of
 from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.timing import Timing
 from bayesfuse.models import priors
 
 PADDED_TIME = "padded_time"
 
-# Times that were rounded for saving stray less than this share of a step; a gap makes it a half.
-_UNEVEN = 0.2
-_SHORTEST_EPOCH = 4
 _DEFAULT_SHARE = 0.2
-
-
-def times_of(x: xr.DataArray) -> np.ndarray:
-    """Return the time coordinate as numbers. Durations and dates become seconds."""
-    times = x["time"].values
-    if times.dtype.kind in "mM":
-        return (times - times[0] if times.dtype.kind == "M" else times) / np.timedelta64(1, "s")
-    if times.dtype.kind not in "iuf":
-        raise ValueError(
-            f"The `time` coordinate of `x` holds labels such as {times[0]!r}. Give it numbers, as "
-            "in x.assign_coords(time=numpy.arange(x.sizes['time']) / sfreq)."
-        )
-    return times.astype(float)
-
-
-def time_step(x: xr.DataArray) -> float:
-    """Return the spacing of the time coordinate, which must be even and increasing."""
-    if x.sizes.get("time", 0) < _SHORTEST_EPOCH:
-        raise ValueError(
-            f"`x` needs a dim named 'time' with at least {_SHORTEST_EPOCH} samples, but has "
-            f"{dict(x.sizes)}. Name it, as in x.rename(sample='time')."
-        )
-    times = times_of(x)
-    even, step = np.linspace(times[0], times[-1], len(times), retstep=True)
-    if not np.all(np.diff(times) > 0):
-        raise ValueError("The `time` coordinate of `x` must increase. Use x.sortby('time').")
-    if not np.abs(times - even).max() <= _UNEVEN * step:
-        raise ValueError(
-            f"The `time` coordinate of `x` is uneven: its steps run from {np.diff(times).min():g} "
-            f"to {np.diff(times).max():g}. Resample, or put absent samples back as NaN with "
-            "x.reindex(time=...)."
-        )
-    return float(step)
 
 
 def span_in_samples(x: xr.DataArray, name: str, span: float | None, least: float) -> float:
@@ -94,7 +59,7 @@ def check_slices(x: xr.DataArray, dim: str, argument: str) -> None:
 
 
 def add_padded_time(data: xr.DataArray, lag_count: int, lead: int) -> None:
-    """Add the dim of courses that `lag_count` lags can show, from `lead` samples before the data."""
+    """Add the dim of the samples that `lag_count` lags can show, from `lead` before the data."""
     samples = np.arange(data.sizes["time"] + lag_count - 1) - lead
     pm.modelcontext(None).add_coord(PADDED_TIME, times_of(data)[0] + time_step(data) * samples)
 

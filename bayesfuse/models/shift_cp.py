@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 from scipy.special import logit
 
 from bayesfuse.data.tensor import as_tensor
+from bayesfuse.data.timebase import time_step
 from bayesfuse.kernels import cp_draws, delays, lagged_search, lags
 from bayesfuse.kernels.cp_state import Problem
 from bayesfuse.kernels.delay_prior import MOST_SHARING, DelayPrior
@@ -111,7 +112,7 @@ def _interpolators(lag: TensorVariable, shape: tuple[int, int, int]) -> TensorVa
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     timing, count = cast(Delays, problem.timing), problem.max_components
     prior, middle = problem.factor_priors[timing.slice_axis], timing.lag_count // 2
-    lag = middle + _delays(timing.prior, prior.dim, responses.time_step(data)).T
+    lag = middle + _delays(timing.prior, prior.dim, time_step(data)).T
     windows = responses.course_windows(problem, data, middle)
     typical = _interpolators(lag.mean(axis=1)[:, None], (count, 1, timing.lag_count)) @ windows
     priors.unit_profile("time", typical[:, 0].T)

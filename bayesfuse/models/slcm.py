@@ -14,6 +14,7 @@ from pytensor.tensor import TensorVariable
 
 from bayesfuse.data.arguments import check_counts
 from bayesfuse.data.tensor import as_recording
+from bayesfuse.data.timebase import time_step
 from bayesfuse.kernels import slcm as kernel
 from bayesfuse.kernels import slcm_draws, slcm_search, slcm_state
 from bayesfuse.kernels.dither import dither_for
@@ -21,6 +22,7 @@ from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis
 from bayesfuse.kernels.observation import arrange
+from bayesfuse.kernels.slcm_sources import find_long_gaps
 from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem
 from bayesfuse.models import likelihood, noise_structure, priors, responses
 from bayesfuse.models.builder import check_sizes, root_mean_square
@@ -123,7 +125,7 @@ def slcm(
 
 def _lag_count(data: xr.DataArray, max_lag: float | None, max_components: int) -> int:
     if max_lag is None:
-        max_lag = responses.time_step(data) * min(_DEFAULT_LAGS, data.sizes["time"] // 2)
+        max_lag = time_step(data) * min(_DEFAULT_LAGS, data.sizes["time"] // 2)
     count = responses.count_lags(data, max_lag)
     if count * max_components > _MOST_LAGGED_SOURCES:
         raise ValueError(
@@ -183,7 +185,8 @@ def _problem(
         noise,
     )
     rate_prior = priors.relevance_prior(hyperpriors, laplace=True)
-    return Problem(*observation, shift, rate_prior, *sources), dither is not None
+    long_gaps = find_long_gaps(gaps.missing) if gaps else None
+    return Problem(*observation, shift, rate_prior, *sources, long_gaps), dither is not None
 
 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:

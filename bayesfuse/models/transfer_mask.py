@@ -44,8 +44,8 @@ def _labelled(mask: object, sizes: dict[str, int]) -> xr.DataArray:
         dims = [dim for dim, size in sizes.items() if size == len(values)]
         if len(dims) != 1:
             raise ValueError(
-                f"`mask` has {len(values)} entries, and the model has {sizes}. Give it one of those "
-                "lengths and name its dim, as in xarray.DataArray(mask, dims='lag')."
+                f"`mask` has {len(values)} entries, and the model has {sizes}. Give it one of "
+                "those lengths and name its dim, as in xarray.DataArray(mask, dims='lag')."
             )
         return xr.DataArray(values, dims=dims)
     return xr.DataArray(values, dims=[*sizes, *map(str, range(2, values.ndim))][: values.ndim])

@@ -55,7 +55,7 @@ def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
         `chains_agree`; and its `status`. That is "active" or "uncertain" if `p_active` is at least
         0.9 or 0.1, "minor" if it beats the noise but carries too little of the signal, and
         otherwise "surplus". Surplus components have no identity, so only their strength is
-        diagnosed.
+        diagnosed. With a Laplace prior, `rate` is its median rate.
     """
     fit = Fit(idata)
     posterior = fit.posterior
@@ -66,7 +66,7 @@ def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
     status = np.select(
         [p_active >= 0.9, p_active >= 0.1, detected], ["active", "uncertain", "minor"], "surplus"
     )
-    total = float((fit.data**2).mean()) * fit.data.size
+    total = float((fit.centred**2).mean()) * fit.data.size
     components = pd.Index(posterior["component"].values, name="component")
     entries = [
         component_entries(fit, component)[: 1 if kind == "surplus" else None]
@@ -84,6 +84,8 @@ def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
         "ess_bulk": [_least_ess(draws) for draws in entries],
         "chains_agree": chain_agreement(idata)["agree"].reindex(components, fill_value=True),
     }
+    if "rate" in posterior:
+        columns["rate"] = posterior["rate"].median(SAMPLE_DIMS).values
     return pd.DataFrame(columns, components)
 
 

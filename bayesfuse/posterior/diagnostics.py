@@ -42,7 +42,7 @@ def degeneracy(idata: xr.DataTree) -> pd.DataFrame:
     """
     fit = Fit(idata)
     draws, labels = fit.draws(), fit.posterior["component"].values
-    profiles = [draws[f"{dim}_factor"] for dim in fit.dims]
+    profiles = [draws[str(fit.factor(dim).name)] for dim in fit.dims]
     cosines = hadamard([profile.swapaxes(1, 2) @ profile for profile in profiles])
     active = fit.active().values.reshape(len(cosines), -1)
     rows = []
@@ -74,10 +74,10 @@ def core_consistency(idata: xr.DataTree) -> float:
     float
         The median over chains, each at its mean profiles. NaN where the measure is undefined:
         for a matrix, without components, with more components than a dim has entries, or with
-        delays or filters.
+        delays, filters or transfer functions.
     """
     fit = Fit(idata)
-    if fit.decomposition.timing:
+    if fit.decomposition.timing or fit.decomposition.parts:
         return math.nan
     structure = fit.noise_structure()
     dims = tuple(axis.dim for axis in structure.axes)

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from scipy.stats import rankdata
 
+from bayesfuse.data.timebase import time_step, times_of
 from bayesfuse.kernels import cp_draws, lags
 from bayesfuse.kernels.peaks import refined_peaks
-from bayesfuse.models.responses import time_step, times_of
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 

@@ -15,7 +15,7 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     idata : xarray.DataTree
         A fit.
     components : int or sequence of int, optional
-        The components to sum. By default, all.
+        The components to sum. By default all, and the channels' means if an SLCM took them off.
 
     Returns
     -------
@@ -25,4 +25,5 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     fit = Fit(idata)
     if components is not None:
         fit = fit.select(component=fit.checked(components))
-    return fit.data.copy(data=fit.predict(fit.draws()))
+    signal = fit.data.copy(data=fit.predict(fit.draws()))
+    return signal if components is not None else signal.copy(data=(signal + fit.offset).values)

@@ -1,5 +1,6 @@
 """What a fit says, in sentences."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,13 @@ import xarray as xr
 
 from bayesfuse.posterior.components import INTERVAL, model_order
 from bayesfuse.posterior.latency import delay_draws, slice_dim
-from bayesfuse.posterior.signal import reconstruct
 from bayesfuse.report.labels import entry_name, number, unit_of
 from bayesfuse.report.latency import correlation_in_words, time_unit
 from bayesfuse.sampling.convergence import in_words, other_concerns
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 _FEWEST_CYCLES = 4
+_AVERAGED_DRAWS = 100
 
 
 def _count(count: int, noun: str) -> str:
@@ -125,26 +126,32 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
 
 
 def finding(
-    fit: Fit, table: pd.DataFrame, agreement: pd.DataFrame, timings: list[str]
+    fit: Fit,
+    table: pd.DataFrame,
+    agreement: pd.DataFrame,
+    descriptions: Mapping[int, str],
+    own: list[str],
 ) -> list[str]:
-    """Return the opening sentences: how many components, how much they explain, how sure."""
+    """Return the opening sentences: how many components, how much they explain, how sure.
+
+    `own` are sentences that only this kind of model has.
+    """
     sentences, active = (
         [_order_sentence(fit, bool(agreement["same"].all()))],
         fit.active_components(),
     )
     noise = unit_of(fit.data).format(float(fit.posterior["noise_sd"].mean()))
     if active:
-        residual = fit.data - reconstruct(fit.idata)
-        explained = 1 - float((residual**2).sum() / (fit.data**2).sum())
+        residual = fit.centred - fit.predict(fit.draws(_AVERAGED_DRAWS))
+        explained = 1 - float((residual**2).sum() / (fit.centred**2).sum())
         sentences.append(
             f"The fitted signal explains {_percent(explained)} of the data's sum of squares, and "
             f"the noise has a standard deviation of {noise}."
         )
-        strongest = describe(fit, active[0], agreement)
-        sentences.append(f"The strongest, component {active[0]}, {strongest}.")
-        sentences += timings[:1]
+        sentences.append(f"The strongest, component {active[0]}, {descriptions[active[0]]}.")
     else:
         sentences.append(f"The noise has a standard deviation of {noise}.")
+    sentences += own
     if minor := int((table["status"] == "minor").sum()):
         sentences.append(
             f"Not counted: {_count(minor, 'minor component')} with under "
@@ -159,9 +166,7 @@ def finding(
     return sentences
 
 
-def cautions(
-    fit: Fit, agreement: pd.DataFrame, degeneracy: pd.DataFrame, check: xr.Dataset
-) -> list[str]:
+def cautions(fit: Fit, agreement: pd.DataFrame, own: list[str], check: xr.Dataset) -> list[str]:
     """Return each reason for care, with what to do about it."""
     found = []
     if fit.posterior.sizes["chain"] == 1:
@@ -176,12 +181,7 @@ def cautions(
             f"The chains found {in_words(rough, 'component')} alike but differ in the details, "
             "so the intervals there are not reliable."
         )
-    found += other_concerns(fit)
-    for pair in degeneracy[degeneracy["degenerate"]].itertuples():
-        found.append(
-            f"Components {pair.first} and {pair.second} largely cancel each other (cosine "
-            f"{pair.cosine:.2f}). Their strengths are inflated; read only their sum."
-        )
+    found += other_concerns(fit) + own
     if misfits := [statistic_name(name) for name in check.attrs["misfits"]]:
         found.append(
             "The residuals differ from the fitted noise, so intervals may be too narrow. They "

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 
-from bayesfuse.models.responses import times_of
+from bayesfuse.data.timebase import times_of
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.posterior.latency import (
     covariate_values,

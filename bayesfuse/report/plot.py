@@ -25,7 +25,8 @@ from bayesfuse.report.labels import literal, unit_of
 from bayesfuse.report.latency import filters, latencies
 from bayesfuse.report.profiles import draw_profile, place_along, scaled_profiles
 from bayesfuse.report.scalp import draw_scalp, mapped_channels
-from bayesfuse.report.style import COLOURS, WIDTH, styled
+from bayesfuse.report.sources import flows, sources
+from bayesfuse.report.style import COLOURS, WIDTH, message, styled
 from bayesfuse.sampling.convergence import chain_agreement, in_words
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
@@ -34,6 +35,7 @@ __all__ = [
     "components",
     "correlations",
     "filters",
+    "flows",
     "fusion_errors",
     "hidden_grid",
     "hypotheses",
@@ -42,17 +44,12 @@ __all__ = [
     "order",
     "permutation_null",
     "residuals",
+    "sources",
     "sparsity",
     "traces",
 ]
 
 _MOST_TRACES = 7
-
-
-def _message(text: str) -> Figure:
-    figure = plt.figure(figsize=(WIDTH, 0.8))
-    figure.text(0.5, 0.5, text, ha="center", va="center")
-    return figure
 
 
 @styled
@@ -65,7 +62,7 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     Parameters
     ----------
     idata : xarray.DataTree
-        A fit.
+        A fit. One of an SLCM is drawn by `sources`.
     components : int or sequence of int, optional
         By default, those that are active in at least half of the draws.
 
@@ -74,9 +71,11 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     matplotlib.figure.Figure
     """
     fit = Fit(idata)
+    if fit.decomposition.parts:
+        return sources(idata, components)
     chosen = fit.active_components() if components is None else fit.checked(components)
     if not chosen:
-        return _message("No component stands out from the noise.")
+        return message("No component stands out from the noise.")
     agreement = chain_agreement(fit.select(component=chosen).idata)
     disputed = agreement["found_by"][~agreement["same"]]
     dims = sorted((d for d in fit.dims if fit.data.sizes[d] > 1), key=lambda d: d != "channel")

@@ -4,6 +4,8 @@ import mne
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Normalize
 from matplotlib.image import AxesImage
 
 from bayesfuse.data.recordings import POSITIONS
@@ -24,24 +26,44 @@ def mapped_channels(channel: xr.DataArray) -> np.ndarray:
     return np.array([], int)
 
 
-def draw_scalp(ax: Axes, channel: xr.DataArray, values: np.ndarray) -> AxesImage:
-    """Draw values between -1 and 1. Sensors that share a place show their root mean square."""
+def _layout(channel: xr.DataArray) -> tuple[mne.Info, float, np.ndarray, np.ndarray]:
+    """Return the distinct places, the head's radius, the channels shown, and each one's place."""
     chosen = mapped_channels(channel)
     positions = np.column_stack([channel[name].values[chosen] for name in POSITIONS])
     places, place_of = np.unique(positions.round(4), axis=0, return_inverse=True)
-    counts = np.bincount(place_of)
-    if counts.max() > 1:
-        shown = np.sqrt(np.bincount(place_of, values[chosen] ** 2) / counts)
-    else:
-        shown = np.bincount(place_of, values[chosen])
     names = [str(k) for k in range(len(places))]
     with mne.use_log_level("error"):
         montage = mne.channels.make_dig_montage(
             dict(zip(names, places, strict=True)), coord_frame="head"
         )
         info = mne.create_info(names, 1.0, "eeg").set_montage(montage)
-        radius = float(np.median(np.linalg.norm(places, axis=1)))
+    return info, float(np.median(np.linalg.norm(places, axis=1))), chosen, place_of
+
+
+def draw_scalp(ax: Axes, channel: xr.DataArray, values: np.ndarray) -> AxesImage:
+    """Draw values between -1 and 1. Sensors that share a place show their root mean square."""
+    info, radius, chosen, place_of = _layout(channel)
+    counts = np.bincount(place_of)
+    if counts.max() > 1:
+        shown = np.sqrt(np.bincount(place_of, values[chosen] ** 2) / counts)
+    else:
+        shown = np.bincount(place_of, values[chosen])
+    with mne.use_log_level("error"):
         image, _ = mne.viz.plot_topomap(
             shown, info, axes=ax, show=False, cmap="RdBu_r", vlim=(-1, 1), sphere=radius, res=96
         )
     return image
+
+
+def draw_sensors(
+    ax: Axes, channel: xr.DataArray, values: np.ndarray, sizes: np.ndarray, norm: Normalize
+) -> PathCollection:
+    """Colour the sensors whose value is not NaN, as dots with `sizes` from 0 to 1."""
+    info, radius, chosen, place_of = _layout(channel)
+    with mne.use_log_level("error"):
+        mne.viz.plot_sensors(info, axes=ax, show=False, sphere=radius, pointsize=2, linewidth=0)
+    x, y = np.asarray(ax.collections[0].get_offsets())[place_of].T
+    areas = 12 + 70 * sizes[chosen]
+    return ax.scatter(
+        x, y, areas, values[chosen], cmap="viridis", norm=norm, clip_on=False, zorder=5
+    )

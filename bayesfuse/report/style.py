@@ -4,6 +4,7 @@ from contextlib import ContextDecorator
 from typing import Any, cast
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -20,3 +21,10 @@ _STYLE: Any = {
     "figure.constrained_layout.use": True,
 }
 styled = cast(ContextDecorator, plt.rc_context(_STYLE))
+
+
+def message(text: str) -> Figure:
+    """Return a figure that only says why there is nothing to draw."""
+    figure = plt.figure(figsize=(WIDTH, 0.8))
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure

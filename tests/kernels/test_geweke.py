@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from proof_cases import ALL_CASES, MAIN_CASES, draw_prior, model_of, quick_or_slow
 from geweke import scores_against_prior
+from proof_cases import ALL_CASES, MAIN_CASES, draw_prior, model_of, quick_or_slow
 
 from bayesfuse.kernels.cp import sweep
 from bayesfuse.kernels.cp_state import from_values, to_values

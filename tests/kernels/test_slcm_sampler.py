@@ -117,7 +117,7 @@ def test_intervals_cover(name, data_sets=100):
     case = CASES[name]
     case = case._replace(sizes=tuple((d, 30 if d == "time" else n) for d, n in case.sizes))
     model, rng, covered = case.model(), np.random.default_rng(0), []
-    problem = blueprint_of(model).problem._replace(gaps=None)
+    problem = blueprint_of(model).problem._replace(gaps=None, long_gaps=None)
     variables = [v for v in model.free_RVs + model.deterministics if v.name not in ("x", IMPUTED)]
     prior = draw_prior(model, variables, data_sets)
     for k in range(data_sets):

@@ -1,0 +1,1 @@
+from .directed import dtf as dtf

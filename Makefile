@@ -21,6 +21,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/cp_against_nutpie.py
 	$(BIN)/python benchmarks/cp_against_tensorly.py
 	$(BIN)/python benchmarks/latency_against_peers.py
+	$(BIN)/python benchmarks/sources_against_peers.py
 	$(BIN)/python benchmarks/fusion_against_peers.py
 
 $(BIN)/python:

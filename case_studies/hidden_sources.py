@@ -33,10 +33,16 @@ def main() -> None:
     if "simulated" in parts:
         data, truth = bf.simulate.slcm((24, 2000), 4, reach=5, drivers=2, random_seed=options.seed)
         idata = bf.sample(bf.models.slcm(data), random_seed=options.seed)
-        write(idata, options.output / "simulated.html", "Two hidden sources and two driving channels")
+        write(
+            idata, options.output / "simulated.html", "Two hidden sources and two driving channels"
+        )
         compare_with_truth(idata, bf.spectral.dtf(data), truth)
     if "recording" in parts:
-        raw = mne.io.read_raw(options.raw, verbose="error") if options.raw else bf.datasets.eeglab_raw()
+        raw = (
+            mne.io.read_raw(options.raw, verbose="error")
+            if options.raw
+            else bf.datasets.eeglab_raw()
+        )
         model = bf.models.slcm(raw, options.max_components, options.max_lag)
         title = f"Sources of {options.raw.name if options.raw else 'the EEGLAB recording'}"
         write(bf.sample(model, random_seed=options.seed), options.output / "recording.html", title)
@@ -59,18 +65,20 @@ def compare_with_truth(idata: xr.DataTree, dtf: xr.DataArray, truth: xr.Dataset)
         source = source.squeeze("component")
         reached = np.flatnonzero(source["reaches"])
         first, channels = int(source["channel_lag"].idxmin()), set(reached.tolist())
-        best = max(found, key=lambda name: len(found[name] & channels) / len(found[name] | channels))
+        best = max(
+            found, key=lambda name: len(found[name] & channels) / len(found[name] | channels)
+        )
         count = int(links[np.ix_(reached, reached)].sum())
         kind = f"Driving channel {first}" if source["is_driver"] else "A hidden source"
         print(
             f"{kind} reaches {reached.tolist()}. SLCM: {best} reaches {sorted(found[best])}. "
-            f"DTF: {count} links among those channels, {links[reached, first].sum()} from the earliest."
+            f"DTF: {count} links among them, {links[reached, first].sum()} from the earliest."
         )
         true_links[reached, first] |= bool(source["is_driver"])
     print(
-        f"Of the DTF's {links.sum()} links, {np.sum(links & true_links)} are from a driving channel "
-        f"to a channel that it drives. The other {np.sum(links & ~true_links)} join channels that do "
-        "not act on each other."
+        f"Of the DTF's {links.sum()} links, {np.sum(links & true_links)} are from a driving "
+        f"channel to a channel that it drives. The other {np.sum(links & ~true_links)} join "
+        "channels that do not act on each other."
     )
 
 

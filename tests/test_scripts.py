@@ -52,6 +52,7 @@ def test_demo(run, tmp_path):
     [
         ("cp", "Order: 3 found, 3 true"),
         ("conv_cp", "conv-CP: order 1"),
+        ("slcm", "Order: 3 found, 3 true"),
         ("fusion_hypothesis", "Truth: early. Verdict: early."),
     ],
 )
@@ -118,6 +119,18 @@ def test_fusion_study_takes_the_user_s_own_tables(run, tmp_path):
 def test_fusion_study_on_mlsp(run, tmp_path):
     run("case_studies/mlsp_fusion.py", "--output", tmp_path / "mlsp.html")
     assert "The answer depends on the features" in (tmp_path / "mlsp.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_sources_study_on_simulated_data_and_the_user_s_own_recording(run, tmp_path):
+    printed = run("case_studies/hidden_sources.py", "--parts=simulated", "--output", tmp_path)
+    assert printed.count("Driving channel") == printed.count("A hidden source") == 2
+    assert "hold 4 components" in (tmp_path / "simulated.html").read_text("utf-8")
+    values = 1e-6 * bf.simulate.slcm((6, 800), 1, reach=6, random_seed=0).data.values
+    info = mne.create_info(["=1+1", *"abcde"], 100.0, "eeg")
+    mne.io.RawArray(values, info).save(tmp_path / "own_raw.fif")
+    run("case_studies/hidden_sources.py", tmp_path / "own_raw.fif", "--output", tmp_path)
+    assert set(pd.read_csv(tmp_path / "recording.csv")["target"]) == {"'=1+1", *"abcde"}
 
 
 def test_import_is_light_and_the_package_can_go_to_workers():

@@ -104,6 +104,14 @@ def _move(draws: np.ndarray, later: np.ndarray, axis: int) -> None:
         rows[:] = lags.shifted(rows, later[k, d])
 
 
+def channel_norms(transfer: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """Return (channel, component): the norms of a draw's filters convolved with unit sources."""
+    lagged = slcm_reach.autocovariances(as_sources(series), np.empty(0), transfer.shape[1])
+    filters = transfer.transpose(2, 0, 1)
+    squares = np.vecdot(filters @ slcm_reach.lag_gram(lagged / lagged[:, :1]), filters)
+    return np.sqrt(np.maximum(squares, 0.0)).T
+
+
 def relabel(
     problem: Problem,
     draws: dict[str, np.ndarray],
@@ -116,8 +124,14 @@ def relabel(
     transfer[:, problem.allowed] = weights / (problem.scale * draws[RATE][:, None])
     order, peaks, _ = _match(_reference(transfer, symmetries.order), transfer, symmetries.order)
     if symmetries.order:
-        sizes = matching.reorder(np.sqrt(np.einsum("sild,sild->sd", transfer, transfer)), order)
-        ranking = np.argsort(-sizes.mean(axis=0), kind="stable")
+        recorded = draws[SERIES][:, problem.lag_count - 1 :]
+        strengths = [
+            np.linalg.norm(channel_norms(*pair), axis=0)
+            for pair in zip(transfer, recorded, strict=True)
+        ]
+        ranking = np.argsort(
+            -matching.reorder(np.array(strengths), order).mean(axis=0), kind="stable"
+        )
         order, peaks = order[:, ranking], peaks[:, ranking]
     draws = draws | {name: matching.reorder(draws[name], order) for name in per_component}
     for name in (WEIGHTS, SERIES) if symmetries.signs else ():

@@ -57,13 +57,14 @@ def assess(
     gram = lag_gram(lagged) * (1 + 1e-9 * np.eye(problem.lag_count))
     energies = levels[:, None] * np.vecdot(transfer @ gram, transfer)
 
-    # A channel's noise cannot be told from a source that the other channels do not determine.
+    # What the other channels do not determine of the sources acts as noise in this one.
     elsewhere = np.maximum(energies.sum(axis=2, keepdims=True) - energies, 1e-100)
+    unresolved = np.sum(energies / (samples + elsewhere), axis=1, keepdims=True)
     # Chance lets sources trade this share of their energy, unless the Laplace prior holds them.
     slopes = rates[:, :, None] * np.abs(transfer).sum(axis=(2, 3))[:, None]
     leaks = (1 / np.maximum(slopes**2 / 2, samples)) @ energies
     # A draw holds each error twice: once from the data, and once from the posterior's spread.
-    variances = 2 * (1 + samples / elsewhere + leaks)
+    variances = 2 * ((1 + unresolved) * (1 + samples / elsewhere) + leaks)
 
     errors = np.linalg.inv(gram).diagonal(axis1=2, axis2=3)[:, :, None]
     limit = chdtri(1, _FALSE_ALARMS / allowed.sum())

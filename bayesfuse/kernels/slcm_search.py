@@ -17,13 +17,13 @@ _SPARSE_SHARE = 0.1
 # Whether each sparse sweep refits the coefficients that it keeps, to undo their shrinkage.
 _SPARSE_SWEEPS = (False, False, False, True, True)
 _MOST_SWEEPS, _SETTLED_ERRORS = 20, 0.3
-_WANDERING_ROUNDS, _SWEEPS_A_ROUND = 10, 4
+_WANDERING_ROUNDS, _SWEEPS_A_ROUND = 7, 4
 _NOISE_ROUNDS = 2
 # Seeds are the best of many chances, so they must pass the threshold by a margin.
 _KEPT = 1.25
 # Two sources this alike, in their series or in their transfer functions, may be one.
 _SUSPECT_COSINE = 0.4
-_POLISHING_SWEEPS = 4
+_POLISHING_SWEEPS = 3
 
 
 def warm_start(rng: Generator, problem: Problem) -> State:
@@ -37,6 +37,10 @@ def point_estimate(rng: Generator, problem: Problem) -> State:
     The noise and the spectra stay as drawn: in a joint mode a source would become one channel.
     """
     state = _find(rng, problem)
+    for _ in range(_POLISHING_SWEEPS if len(state.rates) else 0):
+        # The lasso alone would take hundreds of sweeps to undo the last draw's drift.
+        _sparsify(problem, state, relaxed=True)
+        draw_sources(rng, problem, state, GREEDY)
     for _ in range(_POLISHING_SWEEPS if len(state.rates) else 0):
         draw_sources(rng, problem, state, GREEDY)
         fit_transfer(problem, state)
@@ -68,18 +72,50 @@ def _fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
 
 def _find(rng: Generator, problem: Problem) -> State:
     memory = max(problem.memory, min(MEMORY, problem.series_shape[1] // 4))
-    coloured = problem._replace(memory=memory)
-    state = empty_state(coloured)
-    for _ in range(_NOISE_ROUNDS):
-        state = slcm.update_levels(rng, coloured, state, greedy=True)
-    state = _grow(rng, coloured, state)
-    if len(state.rates):
-        # Sources that share channels slide apart only in many over-relaxed sweeps.
-        for _ in range(_WANDERING_ROUNDS):
-            state = slcm.sweep(rng, coloured, state, _SWEEPS_A_ROUND)
-        state = _settle(rng, coloured, _prune(rng, coloured, _settle(rng, coloured, state)), True)
+    state = _search(rng, problem._replace(memory=memory))
     state = state._replace(partials=state.partials[:, : problem.memory].copy())
     slcm.update_spectra(rng, problem, state, greedy=True)
+    return state
+
+
+def _search(rng: Generator, problem: Problem) -> State:
+    state = empty_state(problem)
+    for _ in range(_NOISE_ROUNDS):
+        state = slcm.update_levels(rng, problem, state, greedy=True)
+    rival = (
+        _from_instantaneous(rng, problem) if slcm_seeds.is_instantaneous(problem, state) else None
+    )
+    state = _grow(rng, problem, state)
+    # Where sources are too many for the cap, those that began without lags end up fitting best.
+    if rival and len(state.rates) == len(rival.rates) == problem.max_components:
+        return rival
+    state = _settle(rng, problem, _wander(rng, problem, state))
+    state = _wander(rng, problem, _settle(rng, problem, _prune(rng, problem, state), earliest=True))
+    if rival is None:
+        return state
+    smaller, larger = sorted((rival, state), key=lambda found: len(found.rates))
+    return larger if earns_its_place(rng, problem, smaller, larger) else smaller
+
+
+def _from_instantaneous(rng: Generator, problem: Problem) -> State | None:
+    """Search without lags first, since lags let sources on the same channels mix in many ways."""
+    middle, later = problem.lag_count // 2, (problem.lag_count - 1) // 2
+    if not middle or problem.allowed[:, middle].sum() < 2:
+        return None
+    state = _search(rng, problem._replace(allowed=problem.allowed[:, middle, None]))
+    state = state._replace(
+        transfer=np.pad(state.transfer, ((0, 0), (0, 0), (middle, later))),
+        sources=np.pad(state.sources, ((0, 0), (0, 0), (middle, later)), "edge"),
+    )
+    state = _grow(rng, problem, _refit(rng, problem, state, _MOST_SWEEPS))
+    slcm_seeds.place_windows(problem, state, earliest=True)
+    return _refit(rng, problem, state, 2)
+
+
+def _wander(rng: Generator, problem: Problem, state: State) -> State:
+    """Let sources that share channels slide apart, which takes many over-relaxed sweeps."""
+    for _ in range(_WANDERING_ROUNDS if len(state.rates) else 0):
+        state = slcm.sweep(rng, problem, state, _SWEEPS_A_ROUND)
     return state
 
 
@@ -117,11 +153,9 @@ def _settle(rng: Generator, problem: Problem, state: State, earliest: bool = Fal
     if not len(state.rates):
         return state
     state = state.select(slice(None))
-    sizes = channel_sizes(state.data)
-    untangle(problem, state, sizes)
+    untangle(problem, state, channel_sizes(state.data))
     for relaxed in _SPARSE_SWEEPS:
-        largest = np.max(np.abs(state.transfer).max(axis=2) / sizes, axis=0)
-        fit_transfer(problem, state, _SPARSE_SHARE * largest * sizes, relaxed)
+        _sparsify(problem, state, relaxed)
         draw_sources(rng, problem, state, PLAIN)
         slcm.update_spectra(rng, problem, state, greedy=True)
     fit_transfer(problem, state)
@@ -130,6 +164,12 @@ def _settle(rng: Generator, problem: Problem, state: State, earliest: bool = Fal
     while len(state.rates) and (scores := _detectabilities(problem, state)).min() <= _KEPT:
         state = _refit(rng, problem, _without(rng, problem, state, scores.argmin()), _MOST_SWEEPS)
     return state
+
+
+def _sparsify(problem: Problem, state: State, relaxed: bool) -> None:
+    sizes = channel_sizes(state.data)
+    largest = np.max(np.abs(state.transfer).max(axis=2) / sizes, axis=0)
+    fit_transfer(problem, state, _SPARSE_SHARE * largest * sizes, relaxed)
 
 
 def _without(rng: Generator, problem: Problem, state: State, d: int | np.integer) -> State:

@@ -9,6 +9,7 @@ from bayesfuse.kernels.slcm_transfer import whitened
 
 # Correlations between all pairs of channels use as many samples as take this many products.
 _MOST_PRODUCTS = 2e9
+_INSTANT_SHARE = 0.8
 _CANDIDATES, _REPEAT_PENALTY = 3, 0.2
 # Each round sums the channels, weighted by this power of their correlation with the last sum.
 _SHARPNESS = (3, 3, 2)
@@ -32,6 +33,15 @@ def _pair_correlations(series: np.ndarray, lag_count: int) -> np.ndarray:
     rows = np.pad(series, ((0, 0), (0, 0), (0, lag_count))).swapaxes(0, 1).reshape(channels, -1)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30
     return np.array([rows[:, k:] @ rows[:, : rows.shape[1] - k].T for k in range(lag_count)])
+
+
+def is_instantaneous(problem: Problem, state: State) -> bool:
+    """Return whether the channels that share a series mostly do so at once, as on a scalp."""
+    series = _standardised(_usable_residual(problem, state), state)
+    fourth_powers = _pair_correlations(series, problem.lag_count).astype(float) ** 4
+    fourth_powers *= 1 - np.eye(series.shape[1])
+    peaks = fourth_powers.max(axis=0)
+    return bool(fourth_powers[0].sum() > _INSTANT_SHARE * np.maximum(peaks, peaks.T).sum())
 
 
 def promising_channels(rng: Generator, problem: Problem, state: State) -> list[int]:
@@ -66,9 +76,8 @@ def _correlate(series: np.ndarray, source: np.ndarray, reach: int) -> np.ndarray
     """Return each channel's product with a (trial, time) source delayed by -`reach` to `reach`."""
     padded = np.pad(source, ((0, 0), (reach, reach)))[:, None]
     pieces = lags.stacked_windows(padded, 2 * reach + 1)
-    return sum(
-        np.sum(series[k, :, t] @ windows.swapaxes(1, 2), axis=0) for (k, t), windows in pieces
-    )
+    products = [np.sum(series[k, :, t] @ windows.mT, axis=0) for (k, t), windows in pieces]
+    return np.sum(products, axis=0)
 
 
 def _window_start(allowed: np.ndarray, energies: np.ndarray, earliest: bool) -> int:

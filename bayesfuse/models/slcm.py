@@ -165,7 +165,7 @@ def _problem(
     """Return the kernel's problem, and whether the data needed a dither."""
     structure = noise_structure.unit_noise(data, kinds, longest_memory=_NOISE_MEMORY)
     axes = {axis.dim: axis for axis in structure.axes}
-    dims = [dim for dim in ("trial", "channel", "time") if dim in axes]
+    dims: list[str] = [dim for dim in ("trial", "channel", "time") if dim in axes]
     dither = dither_for((data - offset).transpose(*axes).values, structure)
     shift = -offset.values.reshape((1,) * (len(dims) - 2) + (-1, 1))
     if dither is not None:

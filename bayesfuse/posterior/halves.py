@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
@@ -12,6 +13,7 @@ from bayesfuse.models.slcm import slcm
 from bayesfuse.posterior.sources import noise_partials, source_fit
 from bayesfuse.sampling.find_map import find_map
 from bayesfuse.sampling.fit import Fit
+from bayesfuse.sampling.parallel import in_parallel
 
 REPLICATED = 0.9
 _SAME_LAG = 0.5
@@ -58,8 +60,15 @@ def split_half(
     draws = fit.draws(_COMPARED_DRAWS)
     whole = [slcm_responses.responses(draws, labels.index(k), whitening) for k in active]
     halves, matches = [], []
-    for part in (slice(middle), slice(middle, None)):
-        estimate = _refit(fit, fit.data.isel({dim: part}), rng, progressbar)
+    models = [_model_of(fit, fit.data.isel({dim: s})) for s in (slice(middle), slice(middle, None))]
+    tasks, share = list(zip(models, rng.spawn(2), strict=True)), fit.settings["min_share"]
+    for estimate in in_parallel(
+        lambda task: find_map(*task, min_share=share, progressbar=False),
+        tasks,
+        None,
+        "Fitting each half",
+        progressbar,
+    ):
         values = {str(name): variable.values[None] for name, variable in estimate.items()}
         count = estimate.sizes["component"]
         responses = [slcm_responses.responses(values, k, whitening)[0] for k in range(count)]
@@ -84,11 +93,11 @@ def split_half(
     return table
 
 
-def _refit(fit: Fit, half: xr.DataArray, rng: np.random.Generator, shown: bool) -> xr.Dataset:
+def _model_of(fit: Fit, half: xr.DataArray) -> pm.Model:
     settings, numbers = fit.settings, dict(fit.settings["hyperpriors"])
     numbers["noise_rate"] = numbers["noise_rate"] and numbers["noise_rate"] / 2
     try:
-        model = slcm(
+        return slcm(
             half,
             fit.posterior.sizes["component"],
             float(fit.posterior["lag"][-1]),
@@ -98,7 +107,6 @@ def _refit(fit: Fit, half: xr.DataArray, rng: np.random.Generator, shown: bool) 
         )
     except ValueError as error:
         raise ValueError(f"One half of the data cannot be fitted on its own. {error}") from error
-    return find_map(model, rng, min_share=settings["min_share"], progressbar=shown)
 
 
 def _similarities(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:

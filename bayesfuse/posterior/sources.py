@@ -1,7 +1,7 @@
 """What an SLCM's sources reach, at what lags, and with what spectra."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,14 @@ import xarray as xr
 from scipy.signal import welch
 
 from bayesfuse.data.timebase import frequency_attrs, time_step
-from bayesfuse.kernels import slcm_reach, slcm_responses
+from bayesfuse.kernels import slcm_responses
+from bayesfuse.kernels.slcm_draws import channel_norms
 from bayesfuse.kernels.slcm_state import as_sources
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
+# A channel with less than this share of the largest weight has too loose a lag to count from.
+_MAIN_WEIGHT = 0.2
 _LAG_DRAWS, _SERIES_DRAWS = 400, 40
 _LONGEST_SEGMENT = 256
 _LAG_COLUMNS = ["lag", "lag_lower", "lag_upper"]
@@ -79,14 +82,17 @@ def _lag_summary(fit: Fit, delays: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(_LAG_COLUMNS, quantiles, strict=True))
 
 
-def _amplitudes(draws: Mapping[str, np.ndarray], position: int) -> np.ndarray:
+def _amplitudes(fit: Fit, component: int) -> np.ndarray:
     """Return each channel's root mean square of one source's signal."""
-    squares = []
-    for transfer, source in zip(draws["transfer"], draws["source"], strict=True):
-        filters, series = transfer[..., position], as_sources(source[..., position, None])
-        (lagged,) = slcm_reach.autocovariances(series, np.empty(0), filters.shape[1])
-        squares.append(np.vecdot(filters @ slcm_reach.lag_gram(lagged), filters) / series.size)
-    return np.sqrt(np.mean(squares, axis=0))
+    draws, own = fit.draws(_SERIES_DRAWS), [_position(fit, component)]
+    pairs = zip(draws["transfer"], draws["source"], strict=True)
+    norms = [channel_norms(transfer[..., own], source[..., own]) for transfer, source in pairs]
+    return np.mean(norms, axis=0)[:, 0] / np.sqrt(draws["source"][0, ..., 0].size)
+
+
+def main_edges(edges: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of one source's `edge_table` that are about its main channels."""
+    return edges[edges["weight"] >= _MAIN_WEIGHT * edges["weight"].max()]
 
 
 def edge_table(
@@ -110,10 +116,11 @@ def edge_table(
     -------
     pandas.DataFrame
         The `source`'s name, the `target` channel, the `component` and the `probability`. `lag` is
-        how long after its first channel the source reaches this one, in the units of `time`: the
-        median, with a 90% interval. `weight` is the root mean square of what it adds there, in the
-        data's units; `sign` is that of the largest coefficient; `variance_share` is the weight's
-        square over the channel's variance.
+        how long after the first of its main channels the source reaches this one, in the units of
+        `time`: the median, with a 90% interval. `weight` is the root mean square of what it adds
+        there, in the data's units, and main channels have at least a fifth of the largest. `sign`
+        is that of the largest coefficient, and `variance_share` is the weight's square over the
+        channel's variance.
     """
     fit = source_fit(idata)
     chosen = fit.active_components() if components is None else fit.checked(components)
@@ -123,11 +130,12 @@ def edge_table(
     for component in chosen:
         if not len(channels := np.flatnonzero(reached.sel(component=component))):
             continue
-        weights = _amplitudes(fit.draws(_SERIES_DRAWS), _position(fit, component))[channels]
+        weights = _amplitudes(fit, component)[channels]
         responses = _responses(fit, component)[:, channels]
         strongest = responses[:, weights.argmax()]
         delays = slcm_responses.lags_behind(responses, strongest, fit.posterior.sizes["lag"])
-        delays -= delays[:, np.median(delays, axis=0).argmin(), None]
+        is_main = weights >= _MAIN_WEIGHT * weights.max()
+        delays -= delays[:, np.where(is_main, np.median(delays, axis=0), np.inf).argmin(), None]
         mean = fit.posterior["transfer"].sel(component=component).values.mean(axis=(0, 1))[channels]
         columns = {
             "source": f"source {component}",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesfuse.data.timebase import time_step
 from bayesfuse.posterior.halves import REPLICATED, split_half
-from bayesfuse.posterior.sources import edge_table
+from bayesfuse.posterior.sources import edge_table, main_edges
 from bayesfuse.report import sources
 from bayesfuse.report.html import embed
 from bayesfuse.report.labels import number
@@ -15,27 +15,19 @@ from bayesfuse.sampling.convergence import in_words
 from bayesfuse.sampling.fit import Fit
 from bayesfuse.spectral import dtf
 
-# A channel that gets less of its variance from a source says little about that source's lags.
-_NOTABLE_SHARE = 0.05
-
-
-def _notable(edges: pd.DataFrame) -> pd.DataFrame:
-    least = min(_NOTABLE_SHARE, edges["variance_share"].max() / 4)
-    return edges[edges["variance_share"] >= least]
-
 
 def _describe(fit: Fit, edges: pd.DataFrame) -> str:
     """Return what a source reaches, as the predicate of a sentence."""
     if edges.empty:
         return "reaches no channel clearly"
-    (scale, unit), notable = sources.lag_unit(fit), _notable(edges)
+    (scale, unit), main = sources.lag_unit(fit), main_edges(edges)
     strongest = edges["target"].iloc[edges["weight"].to_numpy().argmax()]
     named = strongest if isinstance(strongest, str) else f"channel {strongest}"
-    span = np.ptp(notable["lag"])
+    span = np.ptp(main["lag"])
     when = "at once"
     if span >= time_step(fit.data) / 2:
         when = f"over {number(float(f'{scale * span:.2g}'))} {unit}".strip()
-    which = "" if len(notable) == len(edges) else f" the main {len(notable)}"
+    which = "" if len(main) == len(edges) else f" the main {len(main)}"
     count = f"{len(edges)} channel{'s' * (len(edges) != 1)}"
     return f"reaches {count}{',' * bool(which)}{which} {when}, and is largest at {named}"
 
@@ -66,7 +58,7 @@ def contents(fit: Fit, agreement: pd.DataFrame) -> dict[str, Any]:
     }
     limit = float(fit.posterior["lag"][-1]) - time_step(fit.data) / 2
     if full := [
-        k for k, own in edges.items() if 0 < limit < np.ptp(_notable(own)["lag"].tolist() or 0)
+        k for k, own in edges.items() if 0 < limit < np.ptp(main_edges(own)["lag"].tolist() or 0)
     ]:
         page["cautions"].append(
             f"The lags of {in_words(full, 'component')} fill the window, so some channels may lie "

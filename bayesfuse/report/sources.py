@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesfuse.data.timebase import time_step
 from bayesfuse.posterior.components import INTERVAL
-from bayesfuse.posterior.sources import edge_table, source_fit, source_spectra
+from bayesfuse.posterior.sources import edge_table, main_edges, source_fit, source_spectra
 from bayesfuse.report.labels import literal, unit_of
 from bayesfuse.report.latency import time_unit
 from bayesfuse.report.scalp import draw_scalp, draw_sensors, mapped_channels
@@ -34,9 +34,9 @@ def lag_unit(fit: Fit) -> tuple[float, str]:
     return unit.scale, unit.name or ("samples" if time_step(fit.data) == 1 else "")
 
 
-def _name_channels(axis: Axis, names: np.ndarray, most: int, **style: object) -> None:
+def _name_channels(axis: Axis, names: np.ndarray, most: int, rotation: int = 0) -> None:
     ticks = np.arange(0, len(names), -(-len(names) // most))
-    axis.set_ticks(ticks, [literal(name) for name in names[ticks]], fontsize=7, **style)
+    axis.set_ticks(ticks, [literal(name) for name in names[ticks]], fontsize=7, rotation=rotation)
 
 
 def _transfer_image(ax: Axes, fit: Fit, label: str) -> None:
@@ -71,7 +71,7 @@ def _scalp_maps(gain_ax: Axes, lag_ax: Axes, fit: Fit, edges: pd.DataFrame, labe
     lags[places] = scale * rows["lag"]
     draw_scalp(gain_ax, channel, gains)
     gain_ax.set_title("Gain", loc="center")
-    norm = Normalize(0, max(np.nanmax(lags, initial=0), scale * time_step(fit.data)))
+    norm = Normalize(0, scale * max(main_edges(edges)["lag"].max(), time_step(fit.data)))
     dots = draw_sensors(lag_ax, channel, lags, np.abs(gains), norm)
     lag_ax.figure.colorbar(dots, ax=lag_ax, shrink=0.6, aspect=12, label=label)
     lag_ax.set_title("Lag", loc="center")
@@ -85,7 +85,11 @@ def _lag_intervals(ax: Axes, fit: Fit, edges: pd.DataFrame, label: str) -> None:
     )
     ax.set(xlabel=label, ylabel="channel", title="Channels reached", ylim=(len(rows) - 0.5, -0.5))
     margin = scale * time_step(fit.data) / 2
-    ax.set_xlim(-margin, scale * float(fit.posterior["lag"][-1]) + margin)
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=margin == 0.5, min_n_ticks=1))
+    ax.set_xlim(
+        min(0, scale * edges["lag"].min()) - margin,
+        scale * float(fit.posterior["lag"][-1]) + margin,
+    )
     _name_channels(ax.yaxis, edges["target"].to_numpy(), _MOST_NAMES)
 
 

@@ -27,7 +27,6 @@ from bayesfuse.sampling.hypothesis import (
 )
 from bayesfuse.sampling.progress import busy
 from bayesfuse.sampling.step import KernelStep
-from bayesfuse.sampling.storage import DRAWS
 from bayesfuse.sampling.trace import PointTrace, evaluate
 
 _PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
@@ -60,10 +59,11 @@ def sample(
     model : pymc.Model
         What a builder returned, extended or changed if you like.
     draws : int, optional
-        Draws kept from each chain. By default 500 are made, and thinned if they would take more
-        than 1 GB.
+        Draws kept from each chain. By default 500, or fewer and further apart if those would take
+        more than 0.8 GB.
     tune : int, optional
-        Draws discarded first: 250, or 500 for an edited model.
+        Draws discarded first: 250, or 500 for an edited model. If memory leaves few draws, half
+        as many as those.
     chains : int
         Independent chains. Fewer make it harder to notice a second mode.
     cores : int, optional
@@ -96,7 +96,7 @@ def sample(
         raise TypeError(f"bf.sample does not take {unknown}. It passes on only {_PASSED_ON}.")
     rng = np.random.default_rng(random_seed)
     if hypothesis := hypothesis_of(model):
-        draws = draws or DRAWS
+        draws = draws or storage.DRAWS
         if not is_as_built(model, hypothesis):
             return pm.sample(
                 draws,
@@ -124,18 +124,19 @@ def sample(
     edited = bool(blueprint.problem.frozen)
     if initvals and not edited:
         raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
-    tune = (500 if edited else 250) if tune is None else tune
     stored = assemble.stored_variables(model, blueprint)
-    thinning = (
-        1 if draws else storage.thinning(model, stored, blueprint.decomposition.bulky, chains)
-    )
-    draws = draws or DRAWS // thinning
+    usual_tune = 500 if edited else 250
+    if draws is None:
+        draws = storage.affordable_draws(model, stored, blueprint.decomposition.bulky, chains)
+        if storage.sweeps_between(draws) > 1 and not edited:
+            sweeps, usual_tune = sweeps or storage.sweeps_between(draws), draws // 2
+    tune = usual_tune if tune is None else tune
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found dimension named 'sample'")
         with busy("Preparing the sampler", progressbar):
             starts = edits.starts(rng.spawn(chains)) if edited else []
-            plan = _plan(model, blueprint, starts, (sweeps, thinning), stored)
+            plan = _plan(model, blueprint, starts, sweeps, stored)
             if edited:
                 plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
                 plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
@@ -165,7 +166,7 @@ def _plan(
     model: pm.Model,
     blueprint: Blueprint,
     starts: list[Values],
-    pace: tuple[int | None, int],
+    sweeps: int | None,
     stored: list[Any],
 ) -> dict[str, Any]:
     """Return the kernel's step, the starts and the storage, as arguments of `pm.sample`."""
@@ -182,8 +183,9 @@ def _plan(
     steps = []
     if own:
         read = make_reader(model, starts[0]) if starts else None
-        options = dict(zip(("sweeps", "thinning"), pace, strict=True)) | {"model": model}
-        steps.append(KernelStep(own, kernel=kernel, problem=problem, read=read, **options))
+        steps.append(
+            KernelStep(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)
+        )
     bulky = blueprint.decomposition.bulky
     return {
         "step": steps,

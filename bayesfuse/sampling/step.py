@@ -39,8 +39,6 @@ class KernelStep(BlockedStep):
         Without it the step keeps its own state, which begins with the kernel's warm start.
     sweeps : int, optional
         Sweeps for each draw. By default, warm-up chooses enough to make draws nearly independent.
-    thinning : int
-        The fewest sweeps for each draw after warm-up.
     model : pymc.Model
     """
 
@@ -56,7 +54,6 @@ class KernelStep(BlockedStep):
         problem: Any,
         read: Callable[[Mapping[str, np.ndarray]], Values] | None,
         sweeps: int | None,
-        thinning: int,
         model: pm.Model,
     ) -> None:
         self.vars = vars
@@ -66,7 +63,6 @@ class KernelStep(BlockedStep):
             for rv in map(model.values_to_rvs.get, vars)
         ]
         self._kernel, self._problem, self._read, self._fixed_sweeps = kernel, problem, read, sweeps
-        self._thinning = thinning
         self.setup_chain(np.random.default_rng(0), 0, 0)
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
@@ -84,9 +80,8 @@ class KernelStep(BlockedStep):
             self._state = kernel.from_values(problem, self._read(point))
         elif self._state is None:
             self._state = kernel.warm_start(self.rng, problem)
-        sweeps = max(self._sweeps, self._thinning if self._iteration >= self._tune else 1)
-        self._state = kernel.sweep(self.rng, problem, self._state, sweeps)
-        stats = {"sweeps": sweeps}
+        self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
+        stats = {"sweeps": self._sweeps}
         self._adapt()
         values = kernel.to_values(problem, self._state)
         updated = {

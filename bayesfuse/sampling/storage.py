@@ -1,4 +1,4 @@
-"""How many draws a fit keeps by default."""
+"""How long a run is by default, given the memory that its draws take."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,13 +7,17 @@ from typing import Any
 import pymc as pm
 
 DRAWS = 500
-_BUDGET = 2**30
+# Alignment and the report need about as much again.
+_BUDGET = 8e8
 # Fewer draws a chain would give no useful R-hat, so the budget gives way, up to a limit.
-_FEWEST_DRAWS, _LIMIT = 25, 4 * 2**30
+_FEWEST_DRAWS, _LIMIT = 25, 4e9
+_FEWEST_SWEEPS = 300
 
 
-def thinning(model: pm.Model, stored: Sequence[Any], bulky: Collection[str], chains: int) -> int:
-    """Return by how much to thin the default run, so that its posterior stays within the budget."""
+def affordable_draws(
+    model: pm.Model, stored: Sequence[Any], bulky: Collection[str], chains: int
+) -> int:
+    """Return the default number of draws, or fewer if their components would pass the budget."""
     size = 0
     for variable in (*stored, *model.deterministics):
         dims = model.named_vars_to_dims.get(variable.name, ())
@@ -22,8 +26,13 @@ def thinning(model: pm.Model, stored: Sequence[Any], bulky: Collection[str], cha
             size += chains * numbers * (4 if variable.name in bulky else 8)
     if size * _FEWEST_DRAWS > _LIMIT:
         raise ValueError(
-            f"Even {_FEWEST_DRAWS} draws a chain would take {size * _FEWEST_DRAWS / 2**30:.1f} GB, "
-            f"and the limit is {_LIMIT / 2**30:.0f} GB. Crop or resample `x`, lower "
-            "`max_components`, or set `draws` yourself."
+            f"Even {_FEWEST_DRAWS} draws a chain would take {size * _FEWEST_DRAWS / 1e9:.1f} GB, "
+            f"and the limit is {_LIMIT / 1e9:g} GB. Crop or resample `x`, lower `max_components`, "
+            "or set `draws` yourself."
         )
-    return min(max(1, math.ceil(size * DRAWS / _BUDGET)), DRAWS // _FEWEST_DRAWS)
+    return min(DRAWS, max(_FEWEST_DRAWS, int(_BUDGET / size)))
+
+
+def sweeps_between(draws: int) -> int:
+    """Return the sweeps for each of so few draws, that keep the run from being short as well."""
+    return math.ceil(_FEWEST_SWEEPS / draws)

@@ -90,7 +90,15 @@ def test_independent_channels_of_any_colour_size_and_offset_hold_no_source():
         lambda x: x.expand_dims(trial=1),
         lambda x: xr.concat([x, x * np.nan], "trial"),
     ],
-    ids=["transposed", "absent", "dead", "blank span", "scattered gaps", "one trial", "absent trial"],
+    ids=[
+        "transposed",
+        "absent",
+        "dead",
+        "blank span",
+        "scattered gaps",
+        "one trial",
+        "absent trial",
+    ],
 )
 def test_awkward_recordings_give_the_same_sources(change):
     assert recovery(edges_of(mode(change(DATA))), TRUTH) == (1.0, 1.0)

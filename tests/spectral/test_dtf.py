@@ -35,7 +35,12 @@ def with_gaps(data):
 
 @pytest.mark.parametrize(
     "data",
-    [var(30000).squeeze("trial"), var(30, 2000), with_gaps(var(300, 200)) + 50, var(30000, noise=(1, 2, 0.5))],
+    [
+        var(30000).squeeze("trial"),
+        var(30, 2000),
+        with_gaps(var(300, 200)) + 50,
+        var(30000, noise=(1, 2, 0.5)),
+    ],
     ids=["continuous", "short trials", "gaps and offset", "unequal noise"],
 )
 def test_closed_form(data):
@@ -49,9 +54,13 @@ def test_closed_form(data):
 
 def test_agrees_with_spectral_connectivity():
     data = var(200, 300)
-    peer = Connectivity.from_multitaper(Multitaper(data.values, SFREQ, time_halfbandwidth_product=2))
+    peer = Connectivity.from_multitaper(
+        Multitaper(data.values, SFREQ, time_halfbandwidth_product=2)
+    )
     ours = bf.spectral.dtf(data, peer.frequencies)
-    difference = np.abs(ours.transpose("frequency", ...).values - peer.directed_transfer_function()[0])
+    difference = np.abs(
+        ours.transpose("frequency", ...).values - peer.directed_transfer_function()[0]
+    )
     print(f"mean and largest difference: {difference.mean():.4f}, {difference.max():.4f}")
     assert difference.mean() < 0.01
     assert difference.max() < 0.1

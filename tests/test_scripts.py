@@ -133,6 +133,18 @@ def test_sources_study_on_simulated_data_and_the_user_s_own_recording(run, tmp_p
     assert set(pd.read_csv(tmp_path / "recording.csv")["target"]) == {"'=1+1", *"abcde"}
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_oscillation_study_on_eeglab_and_the_user_s_own_epochs(run, tmp_path):
+    assert "of 80 epochs" in run("case_studies/eeglab_oscillations.py", "--output", tmp_path)
+    assert " Hz and " in (tmp_path / "itpc.html").read_text("utf-8")
+    bf.datasets.eeglab_epochs()["position 1"].pick(["Fz", "Cz", "Pz"]).save(
+        tmp_path / "own-epo.fif"
+    )
+    own = (tmp_path / "own-epo.fif", "--reference=Cz", "--output", tmp_path)
+    assert "Most coherent with Cz" in run("case_studies/eeglab_oscillations.py", *own)
+
+
 def test_import_is_light_and_the_package_can_go_to_workers():
     code = (
         "import sys, cloudpickle, bayesfuse as bf;"

@@ -12,13 +12,18 @@ from mne.time_frequency import BaseTFR
 POSITIONS = ("channel_x", "channel_y", "channel_z")
 
 
-def from_mne(recording: Any, picks: Any) -> xr.DataArray:
-    """Return Epochs, Raw, Evoked or TFR as (channel, [frequency,] time, [trial])."""
+def from_mne(recording: Any, picks: Any, borrow: bool) -> xr.DataArray:
+    """Return Epochs, Raw, Evoked or TFR as (channel, [frequency,] time, [trial]).
+
+    If the caller may `borrow`, the result shares the memory of Epochs that need no change.
+    """
     if not isinstance(recording, mne.BaseEpochs | mne.io.BaseRaw | mne.Evoked | BaseTFR):
         raise TypeError(
             f"The data are MNE's {type(recording).__name__}. Pass Epochs, Raw, Evoked or TFR."
         )
     with mne.use_log_level("error"):
+        if borrow and (view := _view_of(recording)) is not None:
+            return view
         recording = recording.copy()
         if isinstance(recording, mne.BaseEpochs):
             recording.load_data()
@@ -46,6 +51,29 @@ def from_mne(recording: Any, picks: Any) -> xr.DataArray:
         _blank_bad_spans(tensor, recording)
     tensor = tensor.transpose(..., "trial", missing_dims="ignore")
     return _on_one_scale(tensor, is_power=isinstance(recording, BaseTFR))
+
+
+def _view_of(epochs: Any) -> xr.DataArray | None:
+    """Return loaded epochs as they lie in memory, if their good data channels are in one run."""
+    if not (isinstance(epochs, mne.BaseEpochs) and epochs.preload and len(epochs)):
+        return None
+    notes = epochs.annotations.description if epochs.annotations else ()
+    if any(map(_is_bad, notes)):
+        return None
+    one_sample = mne.EvokedArray(np.ones((epochs.info["nchan"], 1)), epochs.info)
+    channels = from_mne(one_sample, None, borrow=False)["channel"]
+    picks = mne.pick_channels(epochs.ch_names, channels.values.tolist(), ordered=True)
+    if "channel_scale" in channels.coords or np.ptp(picks) + 1 != len(picks):
+        return None
+    coords = {"time": ("time", epochs.times, {"units": "s"}), **channels.coords}
+    coords |= _trials(epochs, taken={*map(str, coords), "channel_scale"})
+    values = epochs.get_data(copy=False)[:, picks[0] : picks[-1] + 1]
+    tensor = xr.DataArray(values, coords, ("trial", "channel", "time"))
+    return _on_one_scale(tensor.transpose(..., "trial"), is_power=False)
+
+
+def _is_bad(description: str) -> bool:
+    return description.lower().startswith("bad")
 
 
 def _keep_bads(recording: Any) -> dict[str, Any]:
@@ -88,7 +116,7 @@ def _blank_bad_spans(tensor: xr.DataArray, recording: Any) -> None:
     notes = recording.annotations
     if not notes:
         return
-    is_bad = [text.lower().startswith("bad") for text in notes.description]
+    is_bad = list(map(_is_bad, notes.description))
     # MNE places annotations in epochs without their channels, so each carries its index instead.
     notes.description = np.arange(len(notes)).astype(str)
     if isinstance(recording, mne.BaseEpochs):

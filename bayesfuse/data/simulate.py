@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.signal import lfilter
 
 from bayesfuse.data.simulated_modalities import modalities as modalities
+from bayesfuse.data.simulated_oscillations import oscillations as oscillations
 from bayesfuse.data.simulated_sources import slcm as slcm
 from bayesfuse.data.simulation import Seed, Simulation
 from bayesfuse.data.tensor import as_tensor

@@ -44,13 +44,22 @@ def as_tensor(obj: Any, dims: Sequence[str] | None = None, picks: Any = None) ->
     TypeError
         If `obj` is none of the above, or holds something other than numbers.
     """
+    return _as_tensor(obj, dims, picks, borrow=False)
+
+
+def borrow_tensor(obj: Any) -> xr.DataArray:
+    """Return `as_tensor` for a reader that keeps nothing, in the caller's memory and dtype."""
+    return _as_tensor(obj, None, None, borrow=True)
+
+
+def _as_tensor(obj: Any, dims: Sequence[str] | None, picks: Any, borrow: bool) -> xr.DataArray:
     names = None if dims is None else [dims] if isinstance(dims, str) else list(dims)
     if any(cls.__module__.startswith("mne.") for cls in type(obj).__mro__):
         from bayesfuse.data.recordings import from_mne
 
-        tensor, picks = from_mne(obj, picks), None
+        tensor, picks = from_mne(obj, picks, borrow), None
     elif isinstance(obj, xr.DataArray):
-        tensor = obj
+        tensor = without_multiindex(obj)
     elif isinstance(obj, pd.DataFrame | pd.Series):
         tensor, names = _from_table(obj, names), None
     elif isinstance(obj, np.ndarray | list | tuple):
@@ -70,7 +79,7 @@ def as_tensor(obj: Any, dims: Sequence[str] | None = None, picks: Any = None) ->
         tensor = tensor.transpose(*names)
     if picks is not None:
         tensor = _pick(tensor, picks)
-    tensor = tensor.copy(deep=False, data=_checked_values(tensor.values))
+    tensor = tensor.copy(deep=False, data=_checked_values(tensor.values, borrow))
     unlabelled = [dim for dim in tensor.dims if dim not in tensor.coords]
     return tensor.assign_coords({dim: np.arange(tensor.sizes[dim]) for dim in unlabelled})
 
@@ -86,7 +95,15 @@ def as_recording(obj: Any) -> xr.DataArray:
     return data
 
 
-def _checked_values(values: np.ndarray) -> np.ndarray:
+def without_multiindex(array: xr.DataArray) -> xr.DataArray:
+    """Return the array with each stacked dim numbered, and its levels as plain coordinates."""
+    for dim in array.dims:
+        if isinstance(array.indexes.get(dim), pd.MultiIndex):
+            array = array.reset_index(dim).assign_coords({dim: np.arange(array.sizes[dim])})
+    return array
+
+
+def _checked_values(values: np.ndarray, borrow: bool = False) -> np.ndarray:
     if values.ndim < 2:
         raise ValueError(
             f"The data have {values.ndim} dim, and a decomposition needs at least 2 dims. "
@@ -99,7 +116,8 @@ def _checked_values(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise TypeError(f"The data hold {values.dtype}, not numbers. Convert them to floats.")
     missing = np.ma.getmask(values)
-    values = np.ma.getdata(values).astype(float, copy=False)
+    values = np.ma.getdata(values)
+    values = values if borrow else values.astype(float, copy=False)
     if missing.any():
         values = np.where(missing, np.nan, values)
     lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)

@@ -7,7 +7,7 @@ takes that role in turn, so scale also moves freely between the factors.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -56,13 +56,23 @@ class FactorPrior(NamedTuple):
     """The prior of one dim's factor.
 
     A normal factor's entries share a mean, which is normal with the sd `mean_sd` and is
-    integrated out.
+    integrated out. If the data hold only some `knots` of the user's dim, the factor is at those,
+    and `interpolation` (entry, knot) gives the rest.
     """
 
     dim: str
     nonnegative: bool
     smooth: smoothness.SmoothPrior | None
     mean_sd: float = 0.0
+    knots: np.ndarray | None = None
+    interpolation: np.ndarray | None = None
+
+    def at_every_entry(self, factor: Any) -> Any:
+        """Return a factor, as an array or a symbolic one, at the entries between its knots too."""
+        if self.interpolation is None:
+            return factor
+        values = self.interpolation @ factor
+        return values * (values > 0) if self.nonnegative else values
 
     def pooling(self, size: int) -> float:
         """Return the weight of a column's sum in the estimate of its mean."""

@@ -87,6 +87,7 @@ def relabel(
     if problem.timing:
         pairs = _each_timing(problem.timing, draws, [prior.dim for prior in priors])
         factors = list(map(np.array, zip(*(t.as_cp(own) for t, own in pairs), strict=True)))
+    factors = [prior.at_every_entry(factor) for prior, factor in zip(priors, factors, strict=True)]
     profiles, norms = zip(*map(matching.unit_columns, factors), strict=True)
     strengths = amplitudes * hadamard(norms)
     signed = _signed(problem) if symmetries.signs else []
@@ -107,10 +108,12 @@ def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
     profiles = [draws[f"{prior.dim}_factor"] for prior in problem.factor_priors]
     strengths = draws["strength"] / draws["noise_sd"][:, None]
     cosines = hadamard([profile.swapaxes(1, 2) @ profile for profile in profiles])
-    total = np.einsum("sd,sde,se->s", strengths, cosines, strengths)
-    whitened, sparsity = activity.measure(
-        profiles, strengths, problem.unit_noise, draws, problem.gaps
-    )
+    total, seen = np.einsum("sd,sde,se->s", strengths, cosines, strengths), strengths
+    for k, prior in enumerate(problem.factor_priors):
+        if prior.knots is not None:
+            profiles[k], norms = matching.unit_columns(profiles[k][:, prior.knots])
+            seen = seen * norms
+    whitened, sparsity = activity.measure(profiles, seen, problem.unit_noise, draws, problem.gaps)
     detectability, share = whitened / problem.threshold, strengths**2 / total[:, None]
     return {"detectability": detectability, "signal_share": share, "sparsity": sparsity}
 

@@ -1,5 +1,6 @@
 """What the builders of CP, shift-CP and convolutive CP have in common."""
 
+import dataclasses
 import numbers
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
@@ -11,13 +12,14 @@ from pytensor.tensor import TensorVariable
 
 from bayesfuse.kernels import cp_draws, cp_state, search
 from bayesfuse.kernels.cp import cost, sweep
-from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.observation import arrange
-from bayesfuse.models import likelihood, noise_structure, priors
+from bayesfuse.models import likelihood, noise_structure, priors, smooth_maps
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
 
 MOST_COMPONENTS = 200
+# A prior that outweighs the data this much holds the covariance to the basis that it was given.
+_HELD_COVARIANCE = 10.0
 
 Start = Callable[[np.random.Generator, cp_state.Problem], cp_state.State]
 
@@ -57,18 +59,27 @@ def build(
     """Return the model whose mean `signal` adds, with its blueprint. `settings` are its own."""
     check_sizes(data, options.max_components)
     varying = {settings["slice_dim"]} if decomposition.timing else set()
-    kinds = noise_structure.choose_kinds(data, options.noise, varying)
-    problem = _problem(data, options, kinds, varying)
+    if options.noise == "auto" and not varying and smooth_maps.is_wavelet_map(data):
+        view = smooth_maps.view_of(data)
+    else:
+        view = smooth_maps.View(data, noise_structure.choose_kinds(data, options.noise, varying))
+    data, knots = view.data, {dim: own.entries for dim, own in view.knots.items()}
+    problem, dithered = _problem(view, options, varying)
     dims = [factor.dim for factor in problem.factor_priors]
     problem = problem._replace(timing=timing_of(decomposition, settings, dims, data.sizes))
     coords = {str(dim): data[dim].values for dim in data.dims}
     coords["component"] = np.arange(options.max_components)
     with pm.Model(coords=coords, model=None) as model:
-        likelihood.observe(data, signal(problem, data), problem)
+        names = {dim: f"{dim}_knot" for dim in knots}
+        likelihood.observe(view.at_knots(data), signal(problem, data), problem, names)
     nonnegative = [factor.dim for factor in problem.factor_priors if factor.nonnegative]
-    shared: dict[str, Any] = {"prior": options.prior, "nonnegative": nonnegative, "noise": kinds}
-    shared["dithered"] = problem.dither is not None
-    attach_blueprint(model, decomposition, problem, data, shared | dict(settings))
+    shared: dict[str, Any] = {"prior": options.prior, "nonnegative": nonnegative}
+    shared |= {"noise": view.kinds, "dithered": dithered, "linearised": view.floor is not None}
+    shared["knots"] = {dim: entries.tolist() for dim, entries in knots.items()}
+    constants: dict[str, Any] = {}
+    if view.floor is not None:
+        constants[likelihood.OFFSET] = (view.floor.dims, view.floor.values)
+    attach_blueprint(model, decomposition, problem, data, shared | dict(settings), **constants)
     return model
 
 
@@ -89,21 +100,34 @@ def check_sizes(data: xr.DataArray, max_components: int) -> None:
 
 
 def _problem(
-    data: xr.DataArray, options: Options, kinds: Mapping[str, str], varying: Set[str]
-) -> cp_state.Problem:
+    view: smooth_maps.View, options: Options, varying: Set[str]
+) -> tuple[cp_state.Problem, bool]:
+    """Return the kernel's problem, and whether the data needed a dither."""
     max_components, nonnegative, prior, noise, hyperpriors = options
-    unit_noise = noise_structure.unit_noise(data, kinds)
+    data, offset = (
+        view.at_knots(view.data),
+        None if view.floor is None else view.at_knots(view.floor),
+    )
+    if view.basis is not None:
+        hyperpriors = dataclasses.replace(hyperpriors, covariance_dof=_HELD_COVARIANCE * data.size)
+    unit_noise = noise_structure.unit_noise(data, view.kinds, view.basis)
     dims = [axis.dim for axis in unit_noise.axes]
     factor_priors, relevance_prior = priors.choose_priors(
         data, dims, prior, nonnegative, noise != "white", {"trial", *varying}, hyperpriors
+    )
+    factor_priors = tuple(
+        own._replace(knots=knots.entries, interpolation=knots.interpolation)
+        if (knots := view.knots.get(own.dim))
+        else own
+        for own in factor_priors
     )
     impute = unit_noise.correlated or bool(varying)
     gaps, noise_prior = noise_structure.gaps_and_prior(data, unit_noise, hyperpriors, impute)
     scale = hyperpriors.scale or root_mean_square(data.values)
     user_order = tuple(dims.index(str(dim)) for dim in data.dims)
-    dither = dither_for(data.transpose(*dims).values, unit_noise)
-    return cp_state.Problem(
-        arrange(data.values, user_order, scale, dither),
+    shift, dithered = noise_structure.shift_for(data, offset, unit_noise)
+    problem = cp_state.Problem(
+        arrange(data.values, user_order, scale, shift),
         scale,
         user_order,
         gaps,
@@ -112,8 +136,9 @@ def _problem(
         noise_prior,
         unit_noise,
         int(max_components),
-        dither,
+        shift,
     )
+    return problem, dithered
 
 
 def root_mean_square(values: np.ndarray) -> float:

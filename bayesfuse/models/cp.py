@@ -43,7 +43,8 @@ def cp(
         "auto" learns an autoregression along `time`, a covariance across `channel` and a level
         for each `trial` or `voxel`, where the data allow, and learns how smooth each normal
         time course is. "white" does none of that. A mapping gives dims the kinds "white",
-        "variance", "covariance" or "autoregressive".
+        "variance", "covariance" or "autoregressive". For maps from `bayesfuse.spectral`, "auto"
+        also allows for their smoothness, and for the phase locking that noise alone gives.
     hyperpriors : Hyperpriors, optional
         The fixed numbers in the priors.
 
@@ -60,7 +61,7 @@ def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
     amplitudes = problem.scale * priors.amplitudes(problem.relevance_prior)
     (*leading, last), strength = priors.plain_factors(problem, problem.user_order, amplitudes)
     rows = priors.khatri_rao(strength, leading, problem.max_components)
-    return (rows @ last.T).reshape(data.shape)
+    return (rows @ last.T).reshape([problem.data.shape[k] for k in problem.user_order])
 
 
 DECOMPOSITION = Decomposition(

@@ -1,6 +1,7 @@
 """The observed data, as a PyMC variable."""
 
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
@@ -17,18 +18,30 @@ from bayesfuse.models.noise_distributions import SeparableNormal, SourceNormal
 from bayesfuse.models.priors import VagueGamma
 
 OBSERVED = "x"
-# A fit's name for constants that were taken off the channels before they were modelled.
-OFFSET = "channel_offset"
+# A fit's name for constants that were taken off the data before they were modelled.
+OFFSET = "data_offset"
 
 
-def observe(x: xr.DataArray, signal: TensorVariable, problem: Observation) -> None:
-    """Add the noise and the data to the model. `signal` has the dims and units of `x`."""
+def observe(
+    x: xr.DataArray,
+    signal: TensorVariable,
+    problem: Observation,
+    renamed: Mapping[str, str] | None = None,
+) -> None:
+    """Add the noise and the data to the model. `signal` has the dims and units of `x`.
+
+    `renamed` gives the model's name for a dim of which `x` holds only some entries.
+    """
     noise, prior = problem.unit_noise, problem.noise_prior
+    model_dims = tuple((renamed or {}).get(str(dim), dim) for dim in x.dims)
     scale, user_order = problem.scale, problem.user_order
     family = SourceNormal if isinstance(noise, SourceNoise) else SeparableNormal
     distribution = family(noise, user_order)
     precision = VagueGamma(PRECISION, alpha=prior.shape, beta=prior.rate)
-    parameters = [axis.add_parameter(prior) for axis in distribution.axes]
+    parameters = [
+        axis.add_parameter(prior, model_dims[user_order.index(k)])
+        for k, axis in enumerate(distribution.axes)
+    ]
     gain = pt.sqrt(distribution.mean_variance(parameters))
     # The data depend on the named variable, so that `pm.do` on it has an effect.
     sd = pm.Deterministic("noise_sd", scale * gain / pt.sqrt(precision)) / gain
@@ -40,7 +53,7 @@ def observe(x: xr.DataArray, signal: TensorVariable, problem: Observation) -> No
         if not noise.axes[k].present.all():
             kept = np.flatnonzero(noise.axes[k].present)
             values, signal = values.take(kept, position), pt.take(signal, kept, position)
-    dims = x.dims if values.shape == x.shape else None
+    dims = model_dims if values.shape == x.shape else None
     observed = ~np.isnan(values)
     if noise.correlated or problem.imputed:
         cells = ",".join(f"n{k}" for k in range(x.ndim))

@@ -1,7 +1,7 @@
 """The noise's parameters and distributions, as PyTensor graphs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class _White:
     def __init__(self, axis: Any) -> None:
         self.axis = axis
 
-    def add_parameter(self, prior: NoisePrior) -> TensorVariable:
+    def add_parameter(self, prior: NoisePrior, own_dim: Hashable) -> TensorVariable:
         return pt.ones(self.axis.rank)
 
     def mean_variance(self, parameter: TensorVariable) -> TensorVariable:
@@ -47,9 +47,9 @@ class _White:
 
 
 class _Variance(_White):
-    def add_parameter(self, prior: NoisePrior) -> TensorVariable:
+    def add_parameter(self, prior: NoisePrior, own_dim: Hashable) -> TensorVariable:
         shape = prior.level_shape
-        levels = pm.Gamma(self.axis.names[0], alpha=shape, beta=shape, dims=self.axis.dim)
+        levels = pm.Gamma(self.axis.names[0], alpha=shape, beta=shape, dims=own_dim)
         return levels[np.flatnonzero(self.axis.present)]
 
 
@@ -61,7 +61,7 @@ class _Covariance(_White):
         self.basis, self.mixing = axis.basis[axis.present], axis.mixing[axis.present]
         self.null_basis = axis.null_basis[axis.present]
 
-    def add_parameter(self, prior: NoisePrior) -> TensorVariable:
+    def add_parameter(self, prior: NoisePrior, own_dim: Hashable) -> TensorVariable:
         rank, dim = self.axis.rank, self.axis.dim
         dof, below = rank + prior.covariance_dof, np.tril_indices(rank, -1)
         model = pm.modelcontext(None)
@@ -102,7 +102,7 @@ class Autoregressive(_White):
     The tensors of the latter are (source, series, sample).
     """
 
-    def add_parameter(self, prior: NoisePrior) -> TensorVariable:
+    def add_parameter(self, prior: NoisePrior, own_dim: Hashable) -> TensorVariable:
         model, lags = pm.modelcontext(None), f"{self.axis.dim}_noise_lag"
         model.add_coord(lags, 1 + np.arange(self.axis.partials.shape[-1]))
         dims = [lags]

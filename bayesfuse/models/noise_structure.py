@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.linalg import null_space
 from threadpoolctl import threadpool_limits
 
+from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.hyperpriors import VAGUE_SHAPE, Hyperpriors
 from bayesfuse.kernels.missing import Gaps, find_gaps
 from bayesfuse.kernels.noise import Noise
@@ -208,6 +209,19 @@ def unit_noise(
                 mixing, root = np.linalg.pinv(basis).T, np.eye(basis.shape[1])
             axes.append(CovarianceAxis(dim, present, basis, mixing, null_basis, root))
     return (SourceNoise if by_source else Noise)(1.0, tuple(axes))
+
+
+def shift_for(
+    x: xr.DataArray, offset: xr.DataArray | None, noise: Noise
+) -> tuple[np.ndarray | None, bool]:
+    """Return any dither less any offset, in the noise's order of axes, and whether it dithers."""
+    dims = [axis.dim for axis in noise.axes]
+    centred = x if offset is None else x - offset
+    dither = dither_for(centred.transpose(*dims).values, noise)
+    if offset is None:
+        return dither, dither is not None
+    shift = -offset.variable.set_dims(dims).transpose(*dims).values
+    return shift if dither is None else shift + dither, dither is not None
 
 
 def channel_subspace(x: xr.DataArray) -> CovarianceAxis | None:

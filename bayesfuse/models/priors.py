@@ -129,14 +129,27 @@ def unit_profile(dim: str, weights: TensorVariable) -> tuple[TensorVariable, Ten
     return pm.Deterministic(f"{dim}_factor", weights / norms, dims=(dim, "component")), norms
 
 
+def _interpolated_profile(
+    prior: FactorPrior, laplace: bool
+) -> tuple[TensorVariable, TensorVariable]:
+    """Add a factor at its knots and ``<dim>_factor`` at every entry, and return the knots' part."""
+    pm.modelcontext(None).add_coord(f"{prior.dim}_knot", prior.knots)
+    at_knots = weights(prior, laplace, f"{prior.dim}_knot")
+    _, norms = unit_profile(prior.dim, prior.at_every_entry(at_knots))
+    return at_knots / norms, norms
+
+
 def plain_factors(
     problem: Problem, positions: Sequence[int], norms: TensorVariable
 ) -> tuple[list[TensorVariable], TensorVariable]:
     """Add some of the factors, and `strength`, which is their norms times those of all else."""
     profiles: list[TensorVariable] = []
+    laplace = problem.relevance_prior.laplace
     for prior in (problem.factor_priors[k] for k in positions):
-        factor = weights(prior, problem.relevance_prior.laplace, prior.dim)
-        profile, own = unit_profile(prior.dim, factor)
+        if prior.knots is None:
+            profile, own = unit_profile(prior.dim, weights(prior, laplace, prior.dim))
+        else:
+            profile, own = _interpolated_profile(prior, laplace)
         profiles, norms = [*profiles, profile], norms * own
     return profiles, pm.Deterministic("strength", norms, dims="component")
 

@@ -17,7 +17,6 @@ from bayesfuse.data.tensor import as_recording
 from bayesfuse.data.timebase import time_step
 from bayesfuse.kernels import slcm as kernel
 from bayesfuse.kernels import slcm_draws, slcm_search, slcm_state
-from bayesfuse.kernels.dither import dither_for
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis
@@ -166,10 +165,9 @@ def _problem(
     structure = noise_structure.unit_noise(data, kinds, longest_memory=_NOISE_MEMORY)
     axes = {axis.dim: axis for axis in structure.axes}
     dims: list[str] = [dim for dim in ("trial", "channel", "time") if dim in axes]
-    dither = dither_for((data - offset).transpose(*axes).values, structure)
-    shift = -offset.values.reshape((1,) * (len(dims) - 2) + (-1, 1))
-    if dither is not None:
-        shift = shift + dither.transpose([list(axes).index(dim) for dim in dims])
+    shift, dithered = noise_structure.shift_for(data, offset, structure)
+    assert shift is not None
+    shift = shift.transpose([list(axes).index(dim) for dim in dims])
     # A trial or a time that is wholly missing is imputed, so that every series has one precision.
     for dim in set(dims) - {"channel"}:
         axes[dim] = dataclasses.replace(axes[dim], present=np.ones(data.sizes[dim], bool))
@@ -186,7 +184,7 @@ def _problem(
     )
     rate_prior = priors.relevance_prior(hyperpriors, laplace=True)
     long_gaps = find_long_gaps(gaps.missing) if gaps else None
-    return Problem(*observation, shift, rate_prior, *sources, long_gaps), dither is not None
+    return Problem(*observation, shift, rate_prior, *sources, long_gaps), dithered
 
 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:

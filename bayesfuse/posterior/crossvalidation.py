@@ -85,7 +85,7 @@ def loo(idata: xr.DataTree, *, progressbar: bool = True) -> ELPDDataLOO:
 
 
 def _view(idata: xr.DataTree) -> Fit | HypothesisFit:
-    return HypothesisFit(idata) if is_hypothesis(idata) else Fit(idata)
+    return HypothesisFit(idata) if is_hypothesis(idata) else Fit(idata).at_knots()
 
 
 def _log_mean_exp(values: np.ndarray, axis: int) -> np.ndarray:

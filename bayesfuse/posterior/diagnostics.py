@@ -76,7 +76,7 @@ def core_consistency(idata: xr.DataTree) -> float:
         for a matrix, without components, with more components than a dim has entries, or with
         delays, filters or transfer functions.
     """
-    fit = Fit(idata)
+    fit = Fit(idata).at_knots()
     if fit.decomposition.timing or fit.decomposition.parts:
         return math.nan
     structure = fit.noise_structure()
@@ -91,7 +91,7 @@ def core_consistency(idata: xr.DataTree) -> float:
             continue
         draws = part.draws(50)
         noise = structure.with_values({name: value[-1] for name, value in draws.items()})
-        data = fit.data.transpose(*dims).values
+        data = fit.centred.transpose(*dims).values
         if np.isnan(data).any():
             data = np.where(np.isnan(data), fit.predict(draws, dims), data)
         mean = part.posterior.sel(component=active).mean(("chain", "draw"))
@@ -100,6 +100,8 @@ def core_consistency(idata: xr.DataTree) -> float:
         for dim in dims:
             if fit.data.sizes[dim] == 1:
                 weights *= mean[f"{dim}_factor"].values[0]
+            elif f"{dim}_knot" in mean.dims:
+                weights *= np.linalg.norm(mean[f"{dim}_factor"].values, axis=0)
         share, signs = np.abs(weights) ** (1 / len(sizes)), np.sign(weights)
         core = data.squeeze()
         for axis in noise.axes:

@@ -72,7 +72,7 @@ def residual_check(idata: xr.DataTree, random_seed: int = 0) -> xr.Dataset:
         replicate and differs enough to matter: by a quarter in `rms`, by 1 in `kurtosis`, or
         by 0.15 in a correlation.
     """
-    fit, rng = Fit(idata), np.random.default_rng(random_seed)
+    fit, rng = Fit(idata).at_knots(), np.random.default_rng(random_seed)
     structure = fit.noise_structure()
     dims = tuple(axis.dim for axis in structure.axes)
     data = fit.modelled_data(structure)

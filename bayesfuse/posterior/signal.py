@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import xarray as xr
 
+from bayesfuse.kernels.locking import to_locking
 from bayesfuse.sampling.fit import Fit
 
 
@@ -15,7 +16,8 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     idata : xarray.DataTree
         A fit.
     components : int or sequence of int, optional
-        The components to sum. By default all, and the channels' means if an SLCM took them off.
+        The components to sum. By default all, with any offset that the model took off the data,
+        and with linearised phase locking taken back to its own scale.
 
     Returns
     -------
@@ -26,4 +28,11 @@ def reconstruct(idata: xr.DataTree, components: int | Sequence[int] | None = Non
     if components is not None:
         fit = fit.select(component=fit.checked(components))
     signal = fit.data.copy(data=fit.predict(fit.draws()))
-    return signal if components is not None else signal.copy(data=(signal + fit.offset).values)
+    if components is not None:
+        return signal
+    signal = signal.copy(data=(signal + fit.offset).values)
+    return (
+        signal.copy(data=to_locking(signal.values)).drop_attrs(deep=False)
+        if fit.settings.get("linearised")
+        else signal
+    )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfuse.data.maps import PLANE, plane_dim
 from bayesfuse.posterior.components import INTERVAL, model_order
 from bayesfuse.posterior.latency import delay_draws, slice_dim
 from bayesfuse.report.labels import entry_name, number, unit_of
@@ -109,8 +110,12 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
         peak = np.abs(mean).argmax()
         if len(mean) == 1:
             continue
-        if dim == "time":
-            hertz = _rhythm(mean, coordinate)
+        if dim == plane_dim(fit.data):
+            clauses.insert(
+                0, f"peaks at {' and '.join(entry_name(fit.data[n], peak) for n in PLANE)}"
+            )
+        elif dim == "time":
+            hertz = None if "frequency" in fit.dims else _rhythm(mean, coordinate)
             when = f"peaks at {entry_name(coordinate, peak)}"
             clauses.insert(0, f"oscillates at {hertz:.3g} Hz" if hertz else when)
         elif dim != "trial":
@@ -120,7 +125,7 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
             names = [entry_name(coordinate, k) for k in few]
             clauses.append(f"comes mostly from {', '.join(names)}")
     if places:
-        clauses.insert(int("time" in fit.dims), f"is largest at {', '.join(places)}")
+        clauses.insert(int("time" in fit.data.coords), f"is largest at {', '.join(places)}")
     *others, last = clauses or ["spans the data"]
     return f"{', '.join(others)} and {last}" if others else last
 

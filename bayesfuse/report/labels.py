@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 _EVERYDAY_UNITS = {"V": (1e6, "µV"), "T": (1e15, "fT"), "T/m": (1e13, "fT/cm")}
+_EVERYDAY_UNITS |= {f"{k}²": (v**2, f"{name}²") for k, (v, name) in _EVERYDAY_UNITS.items()}
 _LONGEST_EPOCH_IN_MS = 10.0
 
 

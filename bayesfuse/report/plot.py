@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from bayesfuse.data.maps import plane_dims
 from bayesfuse.posterior.components import INTERVAL, model_order
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.posterior.signal import reconstruct
@@ -27,6 +28,7 @@ from bayesfuse.report.profiles import draw_profile, place_along, scaled_profiles
 from bayesfuse.report.scalp import draw_scalp, mapped_channels
 from bayesfuse.report.sources import flows, sources
 from bayesfuse.report.style import COLOURS, WIDTH, message, styled
+from bayesfuse.report.time_frequency import draw_component_plane, time_frequency
 from bayesfuse.sampling.convergence import chain_agreement, in_words
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
@@ -46,6 +48,7 @@ __all__ = [
     "residuals",
     "sources",
     "sparsity",
+    "time_frequency",
     "traces",
 ]
 
@@ -56,8 +59,8 @@ _MOST_TRACES = 7
 def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
     """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
 
-    Where the chains found different components, only the commonest version is drawn, and the
-    row's title names its chains.
+    Frequency and time together make an image. Where the chains found different components, only
+    the commonest version is drawn, and the row's title names its chains.
 
     Parameters
     ----------
@@ -79,12 +82,15 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     agreement = chain_agreement(fit.select(component=chosen).idata)
     disputed = agreement["found_by"][~agreement["same"]]
     dims = sorted((d for d in fit.dims if fit.data.sizes[d] > 1), key=lambda d: d != "channel")
+    plane = plane_dims(fit.data)
+    plane = plane if set(plane) <= set(dims) else ()
+    dims = [dim for dim in dims if dim not in plane[1:]]
     on_scalp = "channel" in dims and len(mapped_channels(fit.data["channel"])) > 0
     widths = [0.55 if dim == "channel" and on_scalp else 1.0 for dim in dims]
     figure, rows = plt.subplots(
         len(chosen),
         len(dims),
-        figsize=(WIDTH, 2 * len(chosen)),
+        figsize=(WIDTH, (2.6 if plane else 2) * len(chosen)),
         width_ratios=widths,
         squeeze=False,
     )
@@ -101,6 +107,8 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
                 mean = profile.draws.mean(axis=(0, 1))
                 image = draw_scalp(ax, profile.coordinate, mean / np.abs(mean).max())
                 figure.colorbar(image, ax=ax, ticks=[-1, 0, 1], shrink=0.6, aspect=12)
+            elif dim in plane:
+                draw_component_plane(ax, part, component)
             else:
                 draw_profile(ax, profile, legend=component == chosen[0])
     return figure
@@ -258,7 +266,7 @@ def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    data = Fit(idata).data
+    data = Fit(idata).at_knots().data
     check, unit = residual_check(idata) if check is None else check, unit_of(data)
     dims = [str(dim) for dim in data.dims if data.sizes[dim] > 1]
     count = 1 + ("autocorrelation" in check) + len(dims)

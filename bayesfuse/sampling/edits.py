@@ -34,16 +34,19 @@ def current_blueprint(model: pm.Model) -> Blueprint:
     for rv in model.observed_RVs:
         if rv.name in built:
             observed = model.rvs_to_values[rv].eval(mode=UNCOMPILED).ravel()
-            cells = data.notnull().values
+            knots = blueprint.settings.get("knots", {})
+            seen = data.isel(knots)
+            cells = seen.notnull().values
             if observed.size != cells.sum() or not np.isfinite(observed).all():
                 raise ValueError(
                     "`model` now observes data with another shape or other missing cells. "
                     "Build a new model for them."
                 )
-            if not np.array_equal(observed, data.values[cells]):
-                data = data.copy()
-                data.values[cells] = observed
-                arranged = arrange(data.values, problem.user_order, problem.scale, problem.dither)
+            if not np.array_equal(observed, seen.values[cells]):
+                data, seen = data.copy(), seen.copy()
+                seen.values[cells] = observed
+                data[knots] = seen
+                arranged = arrange(seen.values, problem.user_order, problem.scale, problem.dither)
                 problem = problem._replace(data=arranged)
     edited = edited_variables(model, blueprint.terms)
     problem = blueprint.decomposition.kernel.freeze(problem, edited)

@@ -102,6 +102,18 @@ class Fit:
         groups = {name: group.to_dataset() for name, group in self.idata.children.items()}
         return Fit(xr.DataTree.from_dict(groups | {"posterior": self.posterior.sel(labels)}))
 
+    def at_knots(self) -> "Fit":
+        """Return the fit at only the entries that its likelihood saw, which are usually all."""
+        if not (knots := self.settings.get("knots")):
+            return self
+        groups = {
+            n: g.to_dataset().isel(knots, missing_dims="ignore")
+            for n, g in self.idata.children.items()
+        }
+        settings = json.dumps(self.settings | {"knots": None})
+        groups["posterior"] = groups["posterior"].assign_attrs(bayesfuse_settings=settings)
+        return Fit(xr.DataTree.from_dict(groups))
+
     def checked(self, components: int | Sequence[int]) -> list[int]:
         """Return a user's choice of components as a list."""
         wanted, known = np.atleast_1d(components), self.posterior["component"].values

@@ -1,1 +1,14 @@
+from .coherence import erpcoh as erpcoh
+from .coherence import track_coherence as track_coherence
 from .directed import dtf as dtf
+from .layouts import fold as fold
+from .layouts import to_mne as to_mne
+from .layouts import unfold as unfold
+from .measures import event_related_measures as event_related_measures
+from .outliers import find_outliers as find_outliers
+from .outliers import reject_epochs as reject_epochs
+from .resampling import baseline_thresholds as baseline_thresholds
+from .resampling import bootstrap_intervals as bootstrap_intervals
+from .significance import correct as correct
+from .significance import rayleigh_test as rayleigh_test
+from .transform import wavelet_transform as wavelet_transform

@@ -65,7 +65,7 @@ def _view_of(epochs: Any) -> xr.DataArray | None:
     picks = mne.pick_channels(epochs.ch_names, channels.values.tolist(), ordered=True)
     if "channel_scale" in channels.coords or np.ptp(picks) + 1 != len(picks):
         return None
-    coords = {"time": ("time", epochs.times, {"units": "s"}), **channels.coords}
+    coords: dict[Any, Any] = {"time": ("time", epochs.times, {"units": "s"}), **channels.coords}
     coords |= _trials(epochs, taken={*map(str, coords), "channel_scale"})
     values = epochs.get_data(copy=False)[:, picks[0] : picks[-1] + 1]
     tensor = xr.DataArray(values, coords, ("trial", "channel", "time"))

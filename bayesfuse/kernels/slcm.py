@@ -22,7 +22,7 @@ OVERRELAXED = Pace(-0.8)
 _SURPLUS_CHANCE = 0.2
 # With more cells missing, stale imputations would hold the sweeps of one draw back.
 _MUCH_MISSING = 0.3
-_FIXED_COST = 120_000
+_FIXED_COST = 160_000
 
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:

@@ -88,7 +88,7 @@ def _reference(transfer: np.ndarray, permute: bool) -> np.ndarray:
     for _ in range(_REFINEMENTS):
         order, peaks, delays = _match(reference, few, permute)
         aligned = matching.reorder(few, order) * np.sign(peaks)[:, None, None]
-        _move(aligned, _typical(delays) - delays, 1)
+        _move(aligned, _typical(delays) - delays)
         reference = aligned.mean(axis=0)
     return reference * np.where(np.sum(reference**3, axis=(0, 1)) < 0, -1.0, 1.0)
 
@@ -97,11 +97,10 @@ def _typical(delays: np.ndarray) -> np.ndarray:
     return np.quantile(delays, 0.5, axis=0, method="lower")
 
 
-def _move(draws: np.ndarray, later: np.ndarray, axis: int) -> None:
-    """Shift each draw's components along one of its axes, in place."""
+def _move(transfer: np.ndarray, later: np.ndarray) -> None:
+    """Shift each draw's transfer functions in place."""
     for k, d in zip(*np.nonzero(later), strict=True):
-        rows = np.moveaxis(draws[k, ..., d], axis, -1)
-        rows[:] = lags.shifted(rows, later[k, d])
+        transfer[k, ..., d] = lags.shifted(transfer[k, ..., d], later[k, d])
 
 
 def channel_norms(transfer: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -187,12 +186,13 @@ def align_lags(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.zeros(draws[RATE].shape, int)
     _, peaks, delays = _match(_reference(transfer, False), transfer, False)
     later = np.where(np.abs(peaks) > _SAME_COSINE, _typical(delays) - delays, 0)
-    _move(transfer, later, 1)
-    _move(source, -later, 0)
+    _move(transfer, later)
     for k, d in zip(*np.nonzero(later), strict=True):
-        norm = np.linalg.norm(source[k, ..., d])
-        source[k, ..., d] /= norm
-        transfer[k, ..., d] *= norm
+        # The samples before the start come from the padding.
+        series, size = draws[SERIES][k, ..., d].T, source.shape[1]
+        moved = lags.shifted(series, -later[k, d])[..., -size:].T
+        source[k, ..., d] = moved / np.linalg.norm(moved)
+        transfer[k, ..., d] *= np.linalg.norm(moved) / np.linalg.norm(series[..., -size:])
     return later
 
 

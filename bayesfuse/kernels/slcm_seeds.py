@@ -15,8 +15,9 @@ _CANDIDATES, _REPEAT_PENALTY = 3, 0.2
 _SHARPNESS = (3, 3, 2)
 # A channel joins a seed at this many standard errors, and holds a window in place at this many.
 _JOINING_SCORE, _HOLDING_SCORE = 3.0, 6.0
-# Coefficients below this share of a source's largest do not hold its window either.
-_HOLDING_SHARE = 0.1
+# Nor do coefficients below this share of a channel's largest, or those that are within this many
+# standard errors of a chance correlation with the channel's other sources.
+_HOLDING_SHARE, _CHANCE_SCORE = 0.1, 4.0
 
 
 def _standardised(series: np.ndarray, state: State) -> np.ndarray:
@@ -137,7 +138,7 @@ def place_windows(problem: Problem, state: State, earliest: bool) -> None:
         wide[np.abs(wide) < _HOLDING_SCORE / np.sqrt(source.size)] = 0.0
         energies = (wide * sizes / totals) ** 2
         energies[energies < _HOLDING_SHARE**2 * energies.max(axis=1, keepdims=True)] = 0.0
-        energies[energies < _HOLDING_SHARE**4 * energies.max()] = 0.0
+        energies[energies < _CHANCE_SCORE**2 / source.size] = 0.0
         if energies.any() and (later := _window_start(problem.allowed, energies, earliest) - reach):
             state.transfer[:, d] = problem.allowed * lags.shifted(state.transfer[:, d], -later)
             state.sources[:, d] = lags.shifted(state.sources[:, d], later)

@@ -133,7 +133,7 @@ def _change(values: xr.DataArray) -> xr.DataArray:
 def _strongest_channel(measure: xr.DataArray) -> Hashable:
     if "reference" in measure.attrs and measure.sizes["channel"] > 1:
         measure = measure.drop_sel(channel=measure.attrs["reference"], errors="ignore")
-    return _change(measure).max(set(measure.dims) - {"channel"}).idxmax().item()
+    return _change(measure).max(set(measure.dims) - {"channel"}).to_series().idxmax()
 
 
 @styled

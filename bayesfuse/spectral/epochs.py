@@ -154,7 +154,9 @@ class Epochs:
     ) -> xr.Dataset:
         """Do the work on every channel and group, and label its arrays and their `COUNT`."""
         shape = (*self.data.shape[:-2], *map(len, self._labels.values()), *wavelets.shape)
-        arrays = {name: np.empty(shape, kind) for name, kind in {**dtypes, COUNT: np.int32}.items()}
+        arrays: dict[str, np.ndarray] = {
+            name: np.empty(shape, kind) for name, kind in {**dtypes, COUNT: np.int32}.items()
+        }
 
         def run(task: tuple[tuple[int, ...], tuple[int, ...]]) -> None:
             place, cell = task

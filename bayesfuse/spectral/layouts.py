@@ -62,9 +62,7 @@ def fold(unfolded: xr.DataArray) -> xr.DataArray:
             "`unfolded` must be an array with frequency and time along one of its dims."
         )
     along = [name for name, own in unfolded.coords.items() if dim in own.dims and name not in PLANE]
-    folded = (
-        unfolded.drop_vars(along).set_index({dim: list(PLANE)}).unstack(dim).sortby(list(PLANE))
-    )
+    folded = unfolded.drop_vars(along).set_index({dim: PLANE}).unstack(dim).sortby(list(PLANE))
     return folded.assign_coords(
         {name: folded[name].assign_attrs(unfolded[name].attrs) for name in PLANE}
     )

@@ -86,7 +86,7 @@ def _spaced(times: np.ndarray, points: np.ndarray, gap: float) -> list[int]:
     chosen: list[int] = []
     for k in np.flatnonzero(points):
         if not chosen or times[k] - times[chosen[-1]] >= gap:
-            chosen.append(k)
+            chosen.append(int(k))
     return chosen
 
 

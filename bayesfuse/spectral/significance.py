@@ -34,7 +34,7 @@ def rayleigh_test(locking: xr.DataArray | xr.Dataset) -> xr.DataArray:
             "`locking` must be the `itpc` of event_related_measures or the result of erpcoh, with "
             "its coordinates. Test other measures with bf.spectral.baseline_thresholds."
         )
-    sizes, count = abs(locking).clip(max=1.0), locking[COUNT].astype(float)
+    sizes, count = abs(locking).clip(max=1.0), locking[COUNT] * 1.0
     p_value = np.exp(np.sqrt((1 - sizes**2) * 4 * count**2 + 4 * count + 1) - (1 + 2 * count))
     return (
         xr.DataArray(p_value)

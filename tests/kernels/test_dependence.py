@@ -211,10 +211,8 @@ def test_geweke_notices_a_wrong_prior():
     assert np.abs(geweke_scores("intermediate", 600, 20, faulty)).max() > 4.2
 
 
-@pytest.mark.parametrize(
-    "name",
-    [n if n == "intermediate" else pytest.param(n, marks=pytest.mark.slow) for n in PROOF_CASES],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PROOF_CASES)
 def test_agrees_with_nuts(name):
     model = proof_model(name)
     ours = bf.sample(model, 3000, chains=2, **QUIET)

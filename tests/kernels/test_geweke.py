@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from geweke import scores_against_prior
-from proof_cases import ALL_CASES, MAIN_CASES, draw_prior, model_of, quick_or_slow
+from proof_cases import ALL_CASES, draw_prior, model_of, quick_or_slow
 
 from bayesfuse.kernels.cp import sweep
 from bayesfuse.kernels.cp_state import from_values, to_values
@@ -54,7 +54,10 @@ def geweke_scores(name, chains, length, step=sweep):
     return scores_against_prior(prior, visited, chains)
 
 
-@pytest.mark.parametrize("name", quick_or_slow([*MAIN_CASES, "shift", "shift-sources", "conv"]))
+QUICK = ["normal", "laplace", "nonnegative", "sources", "missing-white", "shift", "conv"]
+
+
+@pytest.mark.parametrize("name", quick_or_slow(QUICK))
 def test_recovers_the_prior(name):
     assert np.abs(geweke_scores(name, chains=300, length=15)).max() < 4.5
 

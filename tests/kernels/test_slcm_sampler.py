@@ -100,7 +100,8 @@ def invariants(idata, fit):
     return draws.mean(axis=(0, 1)), az.mcse(draws, chain_axis=0, draw_axis=1)
 
 
-@pytest.mark.parametrize("name", quick_or_slow("published"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
 def test_agrees_with_nuts(name):
     model, options = model_of(name), QUIET | {"chains": 2, "random_seed": 0}
     ours = bf.sample(model, 1500, sweeps=1, **options)

@@ -106,7 +106,7 @@ def test_draws_are_aligned_for_order_sign_and_lag():
     free["source_weights"] = sources
     free = slcm_draws.relabel(problem, free, set(free), matching.Symmetries())
     draws = {"transfer": free["transfer_weights"].reshape(transfers.shape), "rate": free["rate"]}
-    draws["source"] = free["source_weights"]
+    draws |= {"source": free["source_weights"].copy(), "source_weights": free["source_weights"]}
     assert slcm_draws.align_lags(problem, draws)[:, 0].tolist() == [0, 0, 0, -3, -2]
     assert np.ptp(draws["transfer"], axis=0).max() < 0.05 * np.abs(transfer).max()
     assert np.ptp(draws["source"][:, 3:], axis=0).max() < 0.01

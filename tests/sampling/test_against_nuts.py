@@ -25,17 +25,21 @@ def mean_and_error(draws):
     return draws.mean(axis=(0, 1)), az.mcse(draws, chain_axis=0, draw_axis=1)
 
 
-QUICK = ["normal", "nonnegative", "sources", "shift", "conv"]
+# Compiling a gradient for NUTS takes up to two minutes a case.
+QUICK = ["normal"]
 
 
 # A matrix's draws are rotated, which changes the strengths.
 @pytest.mark.parametrize("name", quick_or_slow(QUICK, without=["matrix"]))
 def test_agrees_with_nuts(name):
-    model = ALL_CASES[name].model()
+    # Short runs underestimate the Monte Carlo error of the harder cases.
+    model, length = ALL_CASES[name].model(), 1 if name in QUICK else 3
     options = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
     options["compute_convergence_checks"] = False
-    ours = bf.sample(model, 2000, sweeps=1, **options)
-    nuts = pm.sample(1200, tune=500, model=model, nuts_sampler="pymc", target_accept=0.9, **options)
+    ours = bf.sample(model, 2000 * length, sweeps=1, **options)
+    nuts = pm.sample(
+        1200 * length, tune=500, model=model, nuts_sampler="pymc", target_accept=0.9, **options
+    )
     nuts["posterior"] = nuts["posterior"].dataset[
         [name for name in ours["posterior"].data_vars if name in nuts["posterior"]]
     ]

@@ -141,6 +141,7 @@ def test_hard_constraint_with_a_start_and_a_discrete_variable():
     assert_same_mean(idata["posterior"]["flag"], 0.3)
 
 
+@pytest.mark.slow
 def test_edit_beside_imputed_cells():
     with bf.models.cp(DATA.where(DATA["trial"] + DATA["time"] != 9), 3) as model:
         pm.Potential("smooth", pm.logp(pm.Normal.dist(2.0, 0.05), model["time_smoothness"]))

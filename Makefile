@@ -7,10 +7,10 @@ demo: .venv/base.installed
 	$(BIN)/python models/shift_cp.py reports/demo.html
 
 test: .venv/test.installed
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 test-slow: .venv/test.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow -rP
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m slow -rP
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -124,7 +124,8 @@ def _grow(rng: Generator, problem: Problem, state: State) -> State:
     while len(state.rates) < problem.max_components:
         for channel in slcm_seeds.promising_channels(rng, problem, state):
             grown = slcm_seeds.seed(rng, problem, state, channel)
-            grown = _refit(rng, problem, slcm.update_levels(rng, problem, grown, greedy=True), 2)
+            grown = slcm.update_levels(rng, problem, grown, greedy=True)
+            grown = _refit(rng, problem, grown, _fewest_sweeps(problem))
             if earns_its_place(rng, problem, state, grown):
                 grown = _settle(rng, problem, grown)
                 if len(grown.rates) > len(state.rates):
@@ -178,6 +179,12 @@ def _without(rng: Generator, problem: Problem, state: State, d: int | np.integer
     return slcm.update_levels(rng, problem, state, greedy=True)
 
 
+def _fewest_sweeps(problem: Problem) -> int:
+    """Imputed cells hold a new source back, until they have been redrawn with it."""
+    observed = 1 - problem.gaps.share if problem.gaps else 1
+    return min(round(2 / observed**2), _MOST_SWEEPS)
+
+
 def _refit(rng: Generator, problem: Problem, state: State, sweeps: int) -> State:
     """Sweep until the noise stops falling, since a new seed would take up what is left."""
     present, least = state.levels > 0, _SETTLED_ERRORS * np.sqrt(2 / state.data.size)
@@ -185,7 +192,10 @@ def _refit(rng: Generator, problem: Problem, state: State, sweeps: int) -> State
         before = state.levels[present]
         slcm.update_components(rng, problem, state, PLAIN)
         state = slcm.update_levels(rng, problem, state, greedy=True)
-        if done and np.log(state.levels[present] / before).mean() < least:
+        if (
+            done + 1 >= _fewest_sweeps(problem)
+            and np.log(state.levels[present] / before).mean() < least
+        ):
             break
     return state
 

@@ -96,8 +96,7 @@ def slcm(
     allowed = allowed_coefficients(data, _lag_count(data, max_lag, max_components), mask)
     offset = data.mean(set(data.dims) - {"channel"}).fillna(0.0) * bool(center)
     centred = data - offset
-    if not np.nanmax(np.abs(centred.values)) > 0:
-        raise ValueError("Every channel of `x` is constant, so there is nothing to decompose.")
+    _check_channels(centred)
     chosen = _with_published_priors(hyperpriors or Hyperpriors(), centred, alpha, kappa)
     kinds = noise_structure.diagonal_kinds(data, noise)
     memory = min(int(source_memory), (data.sizes["time"] + allowed.shape[1] - 1) // 4)
@@ -120,6 +119,22 @@ def slcm(
     }
     attach_blueprint(model, DECOMPOSITION, problem, data, settings, **constants)
     return model
+
+
+def _check_channels(centred: xr.DataArray) -> None:
+    rows = np.nan_to_num(centred.transpose("channel", ...).values).reshape(
+        len(centred["channel"]), -1
+    )
+    if not rows.any():
+        raise ValueError("Every channel of `x` is constant, so there is nothing to decompose.")
+    seen: dict[int, Any] = {}
+    for name, row in zip(centred["channel"].values.tolist(), rows, strict=True):
+        if row.any() and (key := hash(row.tobytes())) in seen:
+            raise ValueError(
+                f"The channels {seen[key]!r} and {name!r} of `x` are the same, and would pass for "
+                "a source without noise. Leave one out, as in x.drop_sel(channel=...)."
+            )
+        seen[hash(row.tobytes())] = name
 
 
 def _lag_count(data: xr.DataArray, max_lag: float | None, max_components: int) -> int:

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.stats import median_abs_deviation
 from threadpoolctl import threadpool_limits
 
-from bayesfuse.data.maps import plane_dim
+from bayesfuse.data.maps import PLANE, plane_dim
 from bayesfuse.kernels.locking import to_amplitude
 from bayesfuse.models import noise_structure
 
@@ -24,6 +25,7 @@ _SMOOTHNESS, _NUGGET = 0.8, 1e-9
 # Along a dim of its own, time is spaced for this quantile of the wavelets' widths.
 _NARROW = 0.25
 _CURVATURE = 0.55
+_MOST_WEIGHTS = 50_000_000
 _FEWEST_KNOTS, _BURST_DIRECTIONS, _BURST_DEVIATIONS = 20, 5, 3.5
 # The amplitude behind a locking of 0.93, beyond which its noise grows with it.
 _LINEARISED, _STRONG_AMPLITUDE = "linearised", 1.8
@@ -68,7 +70,13 @@ def view_of(x: xr.DataArray) -> View:
 
 def is_wavelet_map(x: xr.DataArray) -> bool:
     """Return whether the data come from `bayesfuse.spectral`, and still know their wavelets."""
-    return {"n_cycles", "frequency", "time"} <= set(x.coords) and x["time"].dtype.kind == "f"
+    if not ({"n_cycles", *PLANE} <= set(x.coords) and x["time"].dtype.kind in "iuf"):
+        return False
+    # A dim that stacks more than the plane holds each of its points many times.
+    return (
+        not plane_dim(x)
+        or not pd.MultiIndex.from_arrays([x[n].values for n in PLANE]).has_duplicates
+    )
 
 
 def _is_locking(x: xr.DataArray) -> bool:
@@ -126,6 +134,12 @@ def _choose_knots(x: xr.DataArray) -> dict[str, Knots]:
             own = np.flatnonzero(rows == level)
             chosen.append(own[_spaced(times[own] / widths[own])])
         entries = np.sort(np.concatenate(chosen))
+        if len(entries) * len(rows) > _MOST_WEIGHTS:
+            raise ValueError(
+                f"`x` has {len(rows)} time-frequency points for {len(entries)} independent ones, "
+                f"and their product may be at most {_MOST_WEIGHTS:,}. Raise `decim`, or select "
+                "fewer frequencies or times."
+            )
         across = np.subtract.outer(rows, rows[entries])
         along = np.subtract.outer(times, times[entries]) / widths[entries]
         knots = {dim: _knots(entries, across**2 + along**2)}

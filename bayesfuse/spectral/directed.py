@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from mne_connectivity import vector_auto_regression
 
 from bayesfuse.data.arguments import check_choice, check_counts
 from bayesfuse.data.tensor import as_recording
@@ -59,6 +58,9 @@ def dtf(
         (target, source, frequency), summing to one over `source`. The attributes hold the `order`,
         and the `criterion` and `max_order` if those chose it.
     """
+    # Every report loads this module, and few need this slow import.
+    from mne_connectivity import vector_auto_regression
+
     data = as_recording(x)
     check_counts(order=order, max_order=max_order)
     check_choice(_PENALTIES, criterion=criterion)

@@ -88,8 +88,11 @@ def _joined(results: list[Any], subjects: list[Any]) -> Any:
         if dim not in PLANE
     }
     parts = [
-        r.assign_coords(time=first["time"]).reindex(labels, fill_value={COUNT: 0}) for r in results
+        r.assign_coords(time=first["time"].variable).reindex(labels, fill_value={COUNT: 0})
+        for r in results
     ]
+    counts = xr.broadcast(*(xr.DataArray(part[COUNT].variable) for part in parts))
+    parts = [p.assign_coords({COUNT: c.variable}) for p, c in zip(parts, counts, strict=True)]
     joined = xr.concat(parts, "subject", coords=[COUNT], compat="override", join="override")
     for name in [n for n, c in first.coords.items() if c.dims == ("channel",) and n != "channel"]:
         known = pd.DataFrame(

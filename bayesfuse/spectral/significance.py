@@ -1,5 +1,7 @@
 """Rayleigh's test, and corrections for the many points of a time-frequency map."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from scipy.stats import false_discovery_control
@@ -34,7 +36,8 @@ def rayleigh_test(locking: xr.DataArray | xr.Dataset) -> xr.DataArray:
             "`locking` must be the `itpc` of event_related_measures or the result of erpcoh, with "
             "its coordinates. Test other measures with bf.spectral.baseline_thresholds."
         )
-    sizes, count = abs(locking).clip(max=1.0), locking[COUNT] * 1.0
+    sizes: Any = abs(locking).clip(max=1.0)
+    count = locking[COUNT] * 1.0
     p_value = np.exp(np.sqrt((1 - sizes**2) * 4 * count**2 + 4 * count + 1) - (1 + 2 * count))
     return (
         xr.DataArray(p_value)

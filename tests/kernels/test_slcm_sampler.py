@@ -52,7 +52,7 @@ def statistics(problem, state):
     return np.concatenate([np.ravel(part) for part in parts])
 
 
-def geweke_scores(name, chains, frozen=(), length=10):
+def geweke_scores(name, chains, frozen=(), length=10, sweep=slcm.sweep):
     model, rng = model_of(name), np.random.default_rng(1)
     problem = blueprint_of(model).problem._replace(frozen=frozenset(frozen))
     draws = draw_prior(model, [rv for rv in model.free_RVs if rv.name != IMPUTED], 6 * chains)
@@ -62,7 +62,7 @@ def geweke_scores(name, chains, frozen=(), length=10):
     for values in points[:chains]:
         for step in range(length):
             current, state = with_fresh_data(rng, problem, values)
-            state = slcm.sweep(rng, current, state._replace(surplus=int(step % 3 == 2)))
+            state = sweep(rng, current, state._replace(surplus=int(step % 3 == 2)))
             values = to_values(current, state)
             visited.append(statistics(current, state))
     return np.abs(scores_against_prior(prior, visited, chains))
@@ -80,9 +80,14 @@ def test_recovers_the_prior_in_a_long_run(name, frozen):
     assert geweke_scores(name, 1500, frozen).max() < 4.5
 
 
-def test_notices_a_source_that_is_merely_normalised(monkeypatch):
+def test_the_unit_norm_step_alone_and_that_merely_normalising_would_fail(monkeypatch):
+    def sources_only(rng, problem, state):
+        slcm_sources.draw_sources(rng, problem, state, slcm_sources.PLAIN)
+        return state
+
+    assert geweke_scores("published", 300, sweep=sources_only).max() < 4.5
     monkeypatch.setattr(slcm_sources, "norm_log_ratio", lambda *_: 0.0)
-    assert geweke_scores("published", 700).max() > 4.5
+    assert geweke_scores("published", 300, sweep=sources_only).max() > 4.5
 
 
 def signals(values, fit):

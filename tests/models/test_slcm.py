@@ -130,6 +130,7 @@ def test_max_lag_is_in_the_units_of_time():
     [
         (DATA.rename(channel="voxel"), {}, "needs 'channel' and 'time'"),
         (DATA * 0 + DATA["channel"], {}, "Every channel of `x` is constant"),
+        (DATA[[0, 1, 2, 1]].assign_coords(channel=list("abcd")), {}, "'b' and 'd' of `x` are"),
         (DATA, {"max_lag": 0.05}, "only counts samples"),
         (DATA, {"max_lag": 500}, "product may be at most 4000"),
         (DATA, {"alpha": -1}, "`alpha` must be a positive number"),

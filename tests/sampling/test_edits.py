@@ -132,6 +132,7 @@ def test_find_map_refuses_what_it_cannot_honour():
         bf.find_map(model)
 
 
+@pytest.mark.slow
 def test_hard_constraint_with_a_start_and_a_discrete_variable():
     with build() as model:
         pm.Potential("floor", pm.math.switch(model["noise_sd"] > 1.5, 0.0, -np.inf))

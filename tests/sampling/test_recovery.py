@@ -64,7 +64,8 @@ def test_component_just_above_the_threshold_is_kept():
 
 
 @pytest.mark.usefixtures("real_data")
-@pytest.mark.parametrize("cap", [8, pytest.param(20, marks=slow)])
+@slow
+@pytest.mark.parametrize("cap", [8, 20])
 def test_amino(cap):
     data = bf.datasets.amino()
     idata = default_fit(data, cap)
@@ -83,7 +84,8 @@ def test_nine_tenths_missing():
     assert relative_error(idata, truth["signal"]) < 0.1
 
 
-@pytest.mark.parametrize("fit", [quick_fit, pytest.param(default_fit, marks=slow)])
+@slow
+@pytest.mark.parametrize("fit", [quick_fit, default_fit])
 def test_kinetic_data_with_their_missing_cells(fit):
     kinetic = load_kinetic()
     masked = np.ma.masked_array(kinetic.tensor, kinetic.missing_values_position)
@@ -122,6 +124,7 @@ def test_planted_erp(fit, seed):
 
 
 @pytest.mark.usefixtures("real_data")
+@slow
 def test_low_pass_does_not_hide_the_evoked_response():
     epochs = bf.datasets.eeglab_epochs().filter(None, 30.0, verbose="error")
     data = bf.as_tensor(epochs.apply_baseline((-0.2, 0), verbose="error").crop(-0.2, 0.79))

@@ -139,7 +139,7 @@ def test_groups_subjects_and_cores(tmp_path):
     joined = measures({"s1": x[1:, :10], "s2": x}, by="condition")
     assert joined["channel"].values.tolist() == ["c1", "c2", "c0"]
     assert joined["channel_x"].values.tolist() == [2, 3, 1]
-    assert joined["n_epochs"].sel(subject="s1").values.tolist() == [5, 5]
+    assert joined["n_epochs"].T.values.tolist() == [[5, 5], [12, 8]]
     assert joined["itpc"].sel(subject="s1", channel="c0").isnull().all()
     np.testing.assert_array_equal(
         joined["itpc"].sel(subject="s2").sortby("channel"), grouped["itpc"]

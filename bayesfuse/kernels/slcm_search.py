@@ -24,6 +24,8 @@ _KEPT = 1.25
 # Two sources this alike, in their series or in their transfer functions, may be one.
 _SUSPECT_COSINE = 0.4
 _POLISHING_SWEEPS = 3
+# Under a prior that expects larger coefficients, the components that were not found matter too.
+_NEGLIGIBLE_AMPLITUDE = 1e-3
 
 
 def warm_start(rng: Generator, problem: Problem) -> State:
@@ -67,7 +69,8 @@ def _fill_to_cap(rng: Generator, problem: Problem, state: State) -> State:
     transfer = rng.laplace(0.0, scale, (channels, count, lag_count)) * problem.allowed[:, None]
     rates = np.full(count, prior.shape / prior.rate)
     sources = rng.standard_normal((trials, count, size))
-    return state.extend(transfer, sources, rates)._replace(surplus=count)
+    is_negligible = prior.rate / prior.shape < _NEGLIGIBLE_AMPLITUDE
+    return state.extend(transfer, sources, rates)._replace(surplus=count * is_negligible)
 
 
 def _find(rng: Generator, problem: Problem) -> State:

@@ -15,6 +15,8 @@ from .posterior.halves import split_half as split_half
 from .posterior.latency import delay_correlation as delay_correlation
 from .posterior.latency import latency_corrected as latency_corrected
 from .posterior.latency import trial_table as trial_table
+from .posterior.orders import given_order as given_order
+from .posterior.orders import move_table as move_table
 from .posterior.residuals import residual_check as residual_check
 from .posterior.signal import reconstruct as reconstruct
 from .posterior.sources import channel_lags as channel_lags

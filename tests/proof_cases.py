@@ -8,8 +8,8 @@ import pymc as pm
 import pytest
 
 import bayesfuse as bf
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.sampling.fit import Fit
-from bayesfuse.sampling.trace import UNCOMPILED
 
 # Light tails, and nothing taken from the data. A scale other than 1 exercises the units.
 HYPERPRIORS = bf.models.Hyperpriors(

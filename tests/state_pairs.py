@@ -10,8 +10,8 @@ from pymc.model.transform.conditioning import remove_value_transforms
 import bayesfuse as bf
 from bayesfuse.kernels import cp, smoothness
 from bayesfuse.kernels.cp_state import from_values, residual_of, to_values
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
 
 
 class Pair:

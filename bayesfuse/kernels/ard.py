@@ -151,7 +151,9 @@ def draw_factor(
     likelihood = likelihood._replace(linear=likelihood.linear + entries.linear)
     precisions = entries.precisions
     if nonnegative:
-        return factor_draws.draw_nonnegative(rng, likelihood, scaled, precisions, greedy)
+        return factor_draws.draw_nonnegative(
+            rng, likelihood, scaled, precisions, greedy, factor_draws.PASSES, False
+        )
     if likelihood.band.shape[1] > 1 and (len(precisions) > 1 or spectrum is None):
         return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
     carried = 0.0 if greedy else carried

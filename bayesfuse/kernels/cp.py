@@ -37,16 +37,22 @@ def products_of(problem: Problem, state: State) -> FactorProducts | LaggedProduc
 
 def sweep(rng: Generator, problem: Problem, state: State, repeats: int = 1) -> State:
     """Update every variable that is not frozen, leaving the posterior invariant."""
-    rarest, oftenest = _SHAPE_CHANCES
-    chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
     for _ in range(repeats):
         state, overlap = update_components(rng, problem, state, greedy=False)
-        if problem.imputed or (state.noise.learned and rng.random() < chance):
-            state = update_noise(rng, problem, state, greedy=False)
-        else:
-            misfit = state.energy - overlap.explained(state.amplitudes)
-            state = _update_precision(rng, problem, state, misfit, greedy=False)
+        state = follow_with_noise(rng, problem, state, overlap, repeats)
     return state
+
+
+def follow_with_noise(
+    rng: Generator, problem: Problem, state: State, overlap: Overlap, repeats: int
+) -> State:
+    """End one of a draw's `repeats` sweeps: update the precision, and at times all the noise."""
+    rarest, oftenest = _SHAPE_CHANCES
+    chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
+    if problem.imputed or (state.noise.learned and rng.random() < chance):
+        return update_noise(rng, problem, state, greedy=False)
+    misfit = state.energy - overlap.explained(state.amplitudes)
+    return _update_precision(rng, problem, state, misfit, greedy=False)
 
 
 def cost(problem: Problem) -> int:

@@ -42,12 +42,12 @@ def point_estimate(rng: Generator, problem: Problem) -> State:
         problem = problem._replace(frozen=frozenset([problem.relevance_prior.name]))
     else:
         problem = search.plain_priors(problem)
-    return search.fill_to_cap(rng, problem, _settle(rng, problem, state, patience=5.0))
+    return search.fill_to_cap(rng, problem, settle(rng, problem, state, patience=5.0))
 
 
 def _find(rng: Generator, problem: Problem) -> State:
     tactics = _TACTICS if problem.unit_noise.learned else (add_fit,)
-    state = search.grow(rng, search.plain_priors(problem), tactics, _settle)
+    state = search.grow(rng, search.plain_priors(problem), tactics, settle)
     state = search.anneal(rng, problem, state)
     for _ in range(_SPLITS if state.noise.correlated and len(state.amplitudes) else 0):
         state = _try_split(rng, problem, state)
@@ -76,7 +76,7 @@ def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[Stat
     return state, cp.products_of(problem, state).overlap()
 
 
-def _settle(
+def settle(
     rng: Generator, problem: Problem, state: State, patience: float = 1.0, noise: bool = True
 ) -> State:
     """Take greedy sweeps until they gain little beside the noise threshold."""
@@ -92,7 +92,7 @@ def _settle(
             state, overlap = cp.update_components(rng, problem, state, greedy=True)
             alive = search.strengths(problem, state, overlap.gram) > _COLLAPSED
             if not alive.all():
-                return _settle(rng, problem, state.select(alive), patience, noise)
+                return settle(rng, problem, state.select(alive), patience, noise)
             previous, misfit = misfit, search.misfit(state, overlap)
             if abs(previous - misfit) < tolerance:
                 break

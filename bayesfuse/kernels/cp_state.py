@@ -23,7 +23,8 @@ class Problem(NamedTuple):
     """What a sweep never changes.
 
     It is an `Observation`. `timing`, which has no components, says how the time course varies from
-    slice to slice, if it does. Variables named in `frozen` are not updated.
+    slice to slice, if it does. Variables named in `frozen` are not updated. Where the order is a
+    variable, `order_prior` holds its log probabilities from zero up.
     """
 
     data: np.ndarray
@@ -38,6 +39,7 @@ class Problem(NamedTuple):
     dither: np.ndarray | None = None
     timing: Timing | None = None
     frozen: frozenset[str] = frozenset()
+    order_prior: np.ndarray | None = None
 
     @property
     def factor_sizes(self) -> tuple[int, ...]:

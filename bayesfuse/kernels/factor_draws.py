@@ -183,29 +183,36 @@ def draw_nonnegative(
     factor: np.ndarray,
     prior_precisions: np.ndarray,
     greedy: bool,
+    passes: int,
+    backward: bool,
 ) -> np.ndarray:
-    """Draw entry by entry, given half-normal precisions for all rows or for each."""
+    """Draw entry by entry, given half-normal precisions for all rows or for each.
+
+    `backward` visits the entries in the reverse order.
+    """
     _, gram, band = likelihood
     factor = factor.copy()
-    size, reach = len(factor), band.shape[1] - 1
-    for _ in range(PASSES):
-        for d in range(factor.shape[1]):
-            linear = column_linear(likelihood, factor, d)
-            column = factor[:, d].copy()
-            for _ in range(PASSES if reach else 1):
-                for i in range(size):
-                    weight = gram[min(i, len(gram) - 1), d, d]
-                    pull = linear[i]
+    (size, count), reach = factor.shape, band.shape[1] - 1
+    gram_step, prior_step = int(len(gram) > 1), int(len(prior_precisions) > 1)
+    for visit in range(passes * count):
+        d = count - 1 - visit % count if backward else visit % count
+        linear = column_linear(likelihood, factor, d)
+        column = factor[:, d].copy()
+        for _ in range(PASSES if reach else 1):
+            for k in range(size):
+                i = size - 1 - k if backward else k
+                weight, pull = gram[gram_step * i, d, d], linear[i]
+                if reach:
                     for j in range(max(0, i - reach), min(size, i + reach + 1)):
                         if j != i:
                             pull -= weight * banded.entry(band, i, j) * column[j]
-                    precision = prior_precisions[min(i, len(prior_precisions) - 1), d]
-                    precision += max(weight * band[i, reach], 0.0)
-                    if not greedy:
-                        column[i] = positive_normal(rng, pull, precision)
-                    else:
-                        column[i] = pull / precision if pull > 0 and precision > 0 else 0.0
-            factor[:, d] = column
+                precision = prior_precisions[prior_step * i, d] + max(weight * band[i, reach], 0.0)
+                if not greedy:
+                    column[i] = positive_normal(rng, pull, precision)
+                else:
+                    column[i] = pull / precision if pull > 0 and precision > 0 else 0.0
+        for i in range(size):
+            factor[i, d] = column[i]
     return factor
 
 

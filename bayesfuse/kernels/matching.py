@@ -80,6 +80,7 @@ def align(
     weights: np.ndarray,
     signed: Sequence[int],
     permute: bool,
+    presence: np.ndarray | None = None,
 ) -> Relabelling:
     """Match every draw to a common reference, strongest component first.
 
@@ -96,6 +97,8 @@ def align(
         positive side, and the first takes the sign that is left.
     permute
         Whether the components may be reordered.
+    presence
+        Shape (draw, component): how much each profile counts in the reference; by default, alike.
     """
     carrier = signed[0] if len(signed) > 1 else None
     pilot = pilot_draws(len(weights))
@@ -105,8 +108,9 @@ def align(
         order, signs = _match(
             few, weights[pilot], reference, reference_weights, carrier, signed, permute
         )
+        shares = np.ones(order.shape) if presence is None else reorder(presence[pilot], order)
         reference = [
-            (reorder(profile, order) * sign[:, None]).mean(axis=0)
+            (reorder(profile, order) * (sign * shares / shares.mean(axis=0))[:, None]).mean(axis=0)
             for profile, sign in zip(few, signs, strict=True)
         ]
         reference_weights = reorder(weights[pilot], order).mean(axis=0)

@@ -19,15 +19,22 @@ from bayesfuse.kernels.noise_axes import (
 )
 from bayesfuse.kernels.variates import gamma, slice_step
 
+Exchange = tuple[float, float, float, float]
+
 
 class NoisePrior(NamedTuple):
-    """The noise's hyperpriors, and the number of observed values that each level rests on."""
+    """The noise's hyperpriors, and the number of observed values that each level rests on.
+
+    Other priors whose scale follows ``sd = precision**-0.5`` add ``sd**a * exp(-b * sd)`` to the
+    precision's conditional, and `tie` is (a, b).
+    """
 
     shape: float
     rate: float
     level_shape: float
     covariance_dof: float
     slice_counts: tuple[np.ndarray, ...]
+    tie: tuple[float, float] = (0.0, 0.0)
 
     @property
     def total(self) -> float:
@@ -46,7 +53,11 @@ def update_precision(
     """Update the overall precision unless it is frozen, given the whitened residual's energy."""
     if PRECISION in frozen:
         return noise
-    return noise.with_precision(gamma(rng, *precision_conditional(prior, misfit), greedy))
+    shape, rate = precision_conditional(prior, misfit)
+    if greedy or not prior.tie[0]:
+        return noise.with_precision(gamma(rng, shape, rate, greedy))
+    arguments = _with_tie(prior, noise.precision, -shape, 0.0, rate)
+    return noise.with_precision(noise.precision / _draw_exchange(rng, arguments))
 
 
 def level_conditional(
@@ -93,14 +104,22 @@ def _draw_wishart_root(
 
 
 @njit(cache=True)
-def exchange_log_density(shift: float, arguments: tuple[float, float, float]) -> float:
+def exchange_log_density(shift: float, arguments: Exchange) -> float:
     """Return the log density of moving ``exp(shift)`` from the precision into one axis."""
-    power, axis_rate, precision_rate = arguments
-    return power * shift - axis_rate * np.exp(shift) - precision_rate * np.exp(-shift)
+    power, axis_rate, precision_rate, tie_rate = arguments
+    tied = tie_rate * np.exp(shift / 2)
+    return power * shift - axis_rate * np.exp(shift) - precision_rate * np.exp(-shift) - tied
+
+
+def _with_tie(
+    prior: NoisePrior, precision: float, power: float, axis_rate: float, rate: float
+) -> Exchange:
+    tie_power, tie_rate = prior.tie
+    return power + tie_power / 2, axis_rate, rate * precision, tie_rate / math.sqrt(precision)
 
 
 @njit(cache=True)
-def _draw_exchange(rng: Generator, arguments: tuple[float, float, float]) -> float:
+def _draw_exchange(rng: Generator, arguments: Exchange) -> float:
     shift = 0.0
     for _ in range(3):
         shift = slice_step(rng, exchange_log_density, arguments, shift, 4.0)
@@ -109,7 +128,7 @@ def _draw_exchange(rng: Generator, arguments: tuple[float, float, float]) -> flo
 
 def exchange_conditional(
     prior: NoisePrior, precision: float, axis: VarianceAxis | CovarianceAxis
-) -> tuple[float, float, float]:
+) -> Exchange:
     """Return the arguments of `exchange_log_density`."""
     if isinstance(axis, VarianceAxis):
         power = prior.level_shape * len(axis.precisions)
@@ -117,7 +136,7 @@ def exchange_conditional(
     else:
         power = (axis.rank + prior.covariance_dof) * axis.rank / 2
         rate = power * axis.null_precision
-    return power - prior.shape, rate, prior.rate * precision
+    return _with_tie(prior, precision, power - prior.shape, rate, prior.rate)
 
 
 def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: int) -> Noise:

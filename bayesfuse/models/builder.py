@@ -55,8 +55,12 @@ def build(
     options: Options,
     signal: Callable[[cp_state.Problem, xr.DataArray], TensorVariable],
     settings: Mapping[str, Any],
+    refine: Callable[[cp_state.Problem], cp_state.Problem] = lambda problem: problem,
 ) -> pm.Model:
-    """Return the model whose mean `signal` adds, with its blueprint. `settings` are its own."""
+    """Return the model whose mean `signal` adds, with its blueprint.
+
+    `settings` are its own, and `refine` gives CP's problem the model's own priors.
+    """
     check_sizes(data, options.max_components)
     varying = {settings["slice_dim"]} if decomposition.timing else set()
     if options.noise == "auto" and not varying and smooth_maps.is_wavelet_map(data):
@@ -66,7 +70,7 @@ def build(
     data, knots = view.data, {dim: own.entries for dim, own in view.knots.items()}
     problem, dithered = _problem(view, options, varying)
     dims = [factor.dim for factor in problem.factor_priors]
-    problem = problem._replace(timing=timing_of(decomposition, settings, dims, data.sizes))
+    problem = refine(problem._replace(timing=timing_of(decomposition, settings, dims, data.sizes)))
     coords = {str(dim): data[dim].values for dim in data.dims}
     coords["component"] = np.arange(options.max_components)
     with pm.Model(coords=coords, model=None) as model:

@@ -58,10 +58,7 @@ def cp(
 
 
 def _signal(problem: Problem, data: xr.DataArray) -> TensorVariable:
-    amplitudes = problem.scale * priors.amplitudes(problem.relevance_prior)
-    (*leading, last), strength = priors.plain_factors(problem, problem.user_order, amplitudes)
-    rows = priors.khatri_rao(strength, leading, problem.max_components)
-    return (rows @ last.T).reshape([problem.data.shape[k] for k in problem.user_order])
+    return priors.plain_signal(problem, problem.scale * priors.amplitudes(problem.relevance_prior))
 
 
 DECOMPOSITION = Decomposition(

@@ -28,6 +28,9 @@ def _digest(*parts: object) -> str:
 
 
 def _leaf_digest(leaf: Variable) -> str:
+    if isinstance(leaf, SharedVariable) and leaf.name == "component":
+        # More storage for components is no edit.
+        return _digest(leaf.name)
     value = leaf.get_value(borrow=True) if isinstance(leaf, SharedVariable) else None
     value = leaf.data if isinstance(leaf, Constant) else value
     if isinstance(value, np.ndarray | np.generic):

@@ -22,6 +22,14 @@ OBSERVED = "x"
 OFFSET = "data_offset"
 
 
+def noise_precision(problem: Observation) -> TensorVariable:
+    """Return the noise's overall precision, and add it to the model if it is not there yet."""
+    model, prior = pm.modelcontext(None), problem.noise_prior
+    if PRECISION not in model.named_vars:
+        VagueGamma(PRECISION, alpha=prior.shape, beta=prior.rate)
+    return model[PRECISION]
+
+
 def observe(
     x: xr.DataArray,
     signal: TensorVariable,
@@ -37,7 +45,7 @@ def observe(
     scale, user_order = problem.scale, problem.user_order
     family = SourceNormal if isinstance(noise, SourceNoise) else SeparableNormal
     distribution = family(noise, user_order)
-    precision = VagueGamma(PRECISION, alpha=prior.shape, beta=prior.rate)
+    precision = noise_precision(problem)
     parameters = [
         axis.add_parameter(prior, model_dims[user_order.index(k)])
         for k, axis in enumerate(distribution.axes)

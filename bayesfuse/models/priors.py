@@ -154,8 +154,15 @@ def plain_factors(
     return profiles, pm.Deterministic("strength", norms, dims="component")
 
 
+def plain_signal(problem: Problem, amplitudes: TensorVariable) -> TensorVariable:
+    """Add every factor and `strength`, and return the sum of the components."""
+    (*leading, last), strength = plain_factors(problem, problem.user_order, amplitudes)
+    rows = khatri_rao(strength, leading, strength.shape[0])
+    return (rows @ last.T).reshape([problem.data.shape[k] for k in problem.user_order])
+
+
 def khatri_rao(
-    gains: TensorVariable, profiles: Sequence[TensorVariable], count: int
+    gains: TensorVariable, profiles: Sequence[TensorVariable], count: int | TensorVariable
 ) -> TensorVariable:
     """Return the column-wise Kronecker product of the profiles, times a gain for each column."""
     rows = gains[None]

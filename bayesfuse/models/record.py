@@ -34,6 +34,14 @@ class Kernel(NamedTuple):
     monitor: Callable[[Any, Any], np.ndarray]
     # The work of one sweep, in cells of complete data under white noise.
     cost: Callable[[Any], int]
+    # (rng, problem, order) -> state: where the order is a variable, the warm start from one order.
+    # Such a state holds its last `attempt` at a jump.
+    start_at: Callable[[Generator, Any, int], Any] | None = None
+
+    @property
+    def jumps(self) -> bool:
+        """Whether the order is a variable."""
+        return self.start_at is not None
 
 
 class Decomposition(NamedTuple):

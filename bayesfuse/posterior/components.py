@@ -1,11 +1,21 @@
 """How many components a fit holds, and a table of them."""
 
+import warnings
+
 import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfuse.sampling.convergence import chain_agreement, component_entries, worst_rhat
+from bayesfuse.posterior.orders import given_order
+from bayesfuse.sampling.convergence import (
+    ConvergenceWarning,
+    chain_agreement,
+    component_entries,
+    order_dispute,
+    order_shares,
+    worst_rhat,
+)
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 # Every interval in summaries, plots and reports: the central 90%.
@@ -16,7 +26,9 @@ def model_order(idata: xr.DataTree, min_share: float | None = None) -> xr.DataAr
     """Return the posterior probability of each number of active components.
 
     A component is active in a draw if its whitened strength beats what noise alone could give,
-    and it carries at least `min_share` of the fitted signal's sum of squares.
+    and it carries at least `min_share` of the fitted signal's sum of squares. In infinite NMF the
+    order is a variable, and every component that is present counts. There, a warning says if the
+    chains settled on different orders, since their mixture is no probability.
 
     Parameters
     ----------
@@ -30,13 +42,16 @@ def model_order(idata: xr.DataTree, min_share: float | None = None) -> xr.DataAr
     xarray.DataArray
         Probabilities over the dim `order`, from 0 to the cap.
     """
-    active = Fit(idata).active(min_share)
-    orders = active.sum("component").values.ravel()
-    counts = np.bincount(orders, minlength=active.sizes["component"] + 1)
-    return xr.DataArray(counts / orders.size, {"order": np.arange(len(counts))}, name="probability")
+    fit = Fit(idata)
+    if fit.decomposition.kernel.jumps and (dispute := order_dispute(fit)):
+        warnings.warn(dispute, ConvergenceWarning, stacklevel=2)
+    shares = order_shares(fit, min_share).mean("chain")
+    return shares.reset_coords(drop=True).rename("probability")
 
 
-def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
+def summary(
+    idata: xr.DataTree, min_share: float | None = None, *, order: int | None = None
+) -> pd.DataFrame:
     """Return a row for each component, strongest first.
 
     Parameters
@@ -45,6 +60,8 @@ def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
         A fit.
     min_share : float, optional
         As in `model_order`.
+    order : int, optional
+        Use only the draws of this order (see `given_order`), and leave out surplus components.
 
     Returns
     -------
@@ -57,6 +74,8 @@ def summary(idata: xr.DataTree, min_share: float | None = None) -> pd.DataFrame:
         otherwise "surplus". Surplus components have no identity, so only their strength is
         diagnosed. With a Laplace prior, `rate` is its median rate.
     """
+    if order is not None:
+        return summary(given_order(idata, order), min_share).query("status != 'surplus'")
     fit = Fit(idata)
     posterior = fit.posterior
     strength = posterior["strength"]

@@ -8,11 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from bayesfuse.data.maps import PLANE, plane_dim
-from bayesfuse.posterior.components import INTERVAL, model_order
+from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.posterior.latency import delay_draws, slice_dim
+from bayesfuse.report.images import image_axes
 from bayesfuse.report.labels import entry_name, number, unit_of
 from bayesfuse.report.latency import correlation_in_words, time_unit
-from bayesfuse.sampling.convergence import in_words, other_concerns
+from bayesfuse.sampling.convergence import in_words, order_dispute, order_shares, other_concerns
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
 _FEWEST_CYCLES = 4
@@ -30,16 +31,11 @@ def _percent(share: float) -> str:
 
 
 def _order_sentence(fit: Fit, one_mode: bool) -> str:
-    by_chain = np.array(
-        [model_order(fit.select(chain=[k]).idata) for k in fit.posterior["chain"].values]
-    )
-    modes, probabilities = by_chain.argmax(axis=1), by_chain.mean(axis=0)
-    if np.ptp(by_chain, axis=0).max() > 0.5:
-        span = f"from {modes.min()} to {modes.max()}" if np.ptp(modes) else f"about {modes[0]}"
-        return (
-            f"The chains settled on different answers, {span} components, so the number has no "
-            "reliable probability."
-        )
+    if dispute := order_dispute(fit):
+        return dispute
+    if "given_order" in fit.posterior.attrs:
+        return f"These are only the draws with {_count(fit.posterior.given_order, 'component')}."
+    probabilities = order_shares(fit).values.mean(axis=0)
     best, runner_up = np.argsort(-probabilities, kind="stable")[:2]
     chance = probabilities[best]
     certainty = "posterior probability " + ("above 0.99" if chance > 0.99 else f"{chance:.2f}")
@@ -118,6 +114,8 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
             hertz = None if "frequency" in fit.dims else _rhythm(mean, coordinate)
             when = f"peaks at {entry_name(coordinate, peak)}"
             clauses.insert(0, f"oscillates at {hertz:.3g} Hz" if hertz else when)
+        elif axes := image_axes(coordinate):
+            places += [f"{name} {coordinate[name].values[peak]:g}" for name in axes]
         elif dim != "trial":
             name = entry_name(coordinate, peak)
             places.append(name if dim in name or dim == "channel" else f"{dim} {name}")

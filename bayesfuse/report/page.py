@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesfuse.posterior.components import INTERVAL, summary
 from bayesfuse.posterior.latency import covariate_values, require_delays
+from bayesfuse.posterior.orders import move_table
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.report import factor_page, findings, plot, source_page
 from bayesfuse.report.html import embed, write
@@ -67,6 +68,7 @@ def _contents(fit: Fit, covariate: Any) -> dict[str, Any]:
             "traces": embed(plot.traces(idata)),
             "residuals": embed(plot.residuals(idata, check)),
         },
+        "moves": move_table(idata) if fit.decomposition.kernel.jumps else None,
         "noise_ess": float(az.ess(noise_draws, chain_axis=0, draw_axis=1)),
         "residuals": _residual_rows(fit, check),
     }

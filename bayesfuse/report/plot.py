@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from bayesfuse.data.maps import plane_dims
-from bayesfuse.posterior.components import INTERVAL, model_order
+from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.posterior.signal import reconstruct
 from bayesfuse.report.fusion_plots import (
@@ -22,8 +22,10 @@ from bayesfuse.report.fusion_plots import (
     learning_curves,
     permutation_null,
 )
+from bayesfuse.report.images import draw_image, image_axes
 from bayesfuse.report.labels import literal, unit_of
 from bayesfuse.report.latency import filters, latencies
+from bayesfuse.report.orders import draw_order_shares, order_paths
 from bayesfuse.report.profiles import draw_profile, place_along, scaled_profiles
 from bayesfuse.report.scalp import draw_scalp, mapped_channels
 from bayesfuse.report.sources import flows, sources
@@ -59,8 +61,9 @@ _MOST_TRACES = 7
 def components(idata: xr.DataTree, components: int | Sequence[int] | None = None) -> Figure:
     """Draw a row for each component: scalp map, time course, trial loadings and other profiles.
 
-    Frequency and time together make an image. Where the chains found different components, only
-    the commonest version is drawn, and the row's title names its chains.
+    Frequency and time together make an image, and so does a dim with the coordinates `row` and
+    `column`, or `y` and `x`. Where the chains found different components, only the commonest
+    version is drawn, and the row's title names its chains.
 
     Parameters
     ----------
@@ -86,7 +89,8 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
     plane = plane if set(plane) <= set(dims) else ()
     dims = [dim for dim in dims if dim not in plane[1:]]
     on_scalp = "channel" in dims and len(mapped_channels(fit.data["channel"])) > 0
-    widths = [0.55 if dim == "channel" and on_scalp else 1.0 for dim in dims]
+    square = [(dim == "channel" and on_scalp) or image_axes(fit.data[dim]) for dim in dims]
+    widths = [0.55 if is_square else 1.0 for is_square in square]
     figure, rows = plt.subplots(
         len(chosen),
         len(dims),
@@ -109,12 +113,16 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
                 figure.colorbar(image, ax=ax, ticks=[-1, 0, 1], shrink=0.6, aspect=12)
             elif dim in plane:
                 draw_component_plane(ax, part, component)
+            elif image_axes(profile.coordinate):
+                draw_image(ax, profile.coordinate, profile.draws.mean(axis=(0, 1)), profile.label)
             else:
                 draw_profile(ax, profile, legend=component == chosen[0])
     return figure
 
 
 def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False) -> None:
+    if fit.decomposition.kernel.jumps:
+        values = values.where(fit.active()).dropna("component", how="all")
     middle, lower, upper = values.quantile([0.5, *INTERVAL], SAMPLE_DIMS).values
     labels = values["component"].values
     active = np.isin(labels, fit.active_components())
@@ -132,6 +140,8 @@ def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False
 def order(idata: xr.DataTree) -> Figure:
     """Draw the order's posterior, chain by chain, and the two tests that a component must pass.
 
+    Where the order is a variable, each chain's path through the orders replaces the tests.
+
     Parameters
     ----------
     idata : xarray.DataTree
@@ -142,16 +152,10 @@ def order(idata: xr.DataTree) -> Figure:
     matplotlib.figure.Figure
     """
     fit = Fit(idata)
+    if fit.decomposition.kernel.jumps:
+        return order_paths(idata)
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(WIDTH, 2.6))
-    chains, height = fit.posterior["chain"].values, 0.0
-    for chain in chains:
-        part = model_order(fit.select(chain=[chain]).idata) / len(chains)
-        left.bar(part["order"], part, bottom=height, label=str(chain), edgecolor="white", lw=0.5)
-        height = height + part.values
-    left.set(xlabel="active components", ylabel="share of draws", ylim=(0, 1.02), title="Order")
-    left.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if 1 < len(chains) <= len(COLOURS):
-        left.legend(title="chain", handlelength=0.8, labelspacing=0.2)
+    draw_order_shares(left, fit, "active components")
     panels = (
         (middle, "detectability", 1.0, 1e-2, "Against the noise", "strength / noise threshold"),
         (right, "signal_share", fit.settings["min_share"], 1e-6, "Against the signal", "share"),

@@ -12,6 +12,8 @@ from bayesfuse.sampling.fit import Fit
 # Tucker congruence at which two profiles are usually called equal.
 SAME_COMPONENT = 0.95
 HIGH_RHAT = 1.05
+# The order is read to a tenth or so, which takes fewer draws than an interval does.
+_HIGH_ORDER_RHAT = 1.2
 # Diagnostics look at no more than this many entries of each factor.
 _CHECKED_ENTRIES = 128
 _FEWEST_DRAWS = 4
@@ -144,12 +146,51 @@ def concerns(fit: Fit) -> list[str]:
     """Return, in plain words, each reason not to trust the fit as it stands."""
     agreement = _agreement(fit)
     found = [f"Component {k}: {text}" for k, text in agreement.verdict[~agreement.agree].items()]
+    if fit.decomposition.kernel.jumps and (dispute := order_dispute(fit)):
+        found.insert(0, dispute)
     return found + other_concerns(fit)
+
+
+def order_shares(fit: Fit, min_share: float | None = None) -> xr.DataArray:
+    """Return the share of each chain's draws that has each order: (chain, order)."""
+    active = fit.active(min_share)
+    orders = np.arange(active.sizes["component"] + 1)
+    return (active.sum("component") == xr.DataArray(orders, {"order": orders})).mean("draw")
+
+
+def order_dispute(fit: Fit, min_share: float | None = None) -> str | None:
+    """Return why the shares of the orders are not probabilities, if they are not."""
+    shares = order_shares(fit, min_share).values
+    if fit.settings.get("order_left_to_pymc"):
+        return (
+            "The model's edits rule out jumps, and without them the order hardly leaves its start, "
+            "so it has no reliable probability. Fix it with pm.do(model, {'order': n})."
+        )
+    if np.ptp(shares, axis=0).max() <= 0.5:
+        return None
+    modes = shares.argmax(axis=1)
+    span = f"from {modes.min()} to {modes.max()}" if np.ptp(modes) else f"about {modes[0]}"
+    return (
+        f"The chains settled on different orders, {span} components, so the number has no "
+        "reliable probability."
+    )
+
+
+def _order_concerns(fit: Fit) -> list[str]:
+    orders = fit.posterior["order"].values[None].astype(float)
+    with np.errstate(all="ignore"):
+        rhat = worst_rhat(orders, "split")
+    if order_dispute(fit) or not rhat > _HIGH_ORDER_RHAT:
+        return []
+    return [
+        f"The chains changed their order only slowly (R-hat {rhat:.2f}), so its probabilities are "
+        "rough. Raise `draws`."
+    ]
 
 
 def other_concerns(fit: Fit) -> list[str]:
     """Return the concerns that are not about one component."""
-    found = []
+    found = _order_concerns(fit) if fit.decomposition.kernel.jumps else []
     cap = fit.posterior.sizes["component"]
     if (fit.posterior["order"] == cap).mean() >= 0.5:
         found.append(

@@ -18,8 +18,8 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdaptExp
 from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.kernels.observation import arrange
 from bayesfuse.models.fingerprint import edited_variables
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import Blueprint, Values, blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
 
 _SETTLING_SWEEPS = 100
 _CHECKED_DRAWS = 20
@@ -48,6 +48,7 @@ def current_blueprint(model: pm.Model) -> Blueprint:
                 data[knots] = seen
                 arranged = arrange(seen.values, problem.user_order, problem.scale, problem.dither)
                 problem = problem._replace(data=arranged)
+    problem = problem._replace(max_components=len(model.coords["component"]))
     edited = edited_variables(model, blueprint.terms)
     problem = blueprint.decomposition.kernel.freeze(problem, edited)
     return blueprint._replace(data=data, problem=problem)

@@ -1,12 +1,15 @@
 """A decomposition's quick point estimate."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.activity import MIN_SHARE, check_min_share, is_active
-from bayesfuse.sampling import assemble
+from bayesfuse.kernels.jumps import PRESENT
+from bayesfuse.sampling import assemble, orders
 from bayesfuse.sampling.edits import Edits, current_blueprint
 from bayesfuse.sampling.fit import stamp
 from bayesfuse.sampling.progress import busy
@@ -48,12 +51,20 @@ def find_map(
             "take into account. Use bf.sample, which does."
         )
     with threadpool_limits(1), busy("Searching for a mode", progressbar):
-        state = kernel.point_estimate(np.random.default_rng(random_seed), problem)
-        values = kernel.to_values(problem, state)
+        rng, search = np.random.default_rng(random_seed), partial(_search, model)
+        values = orders.with_enough_storage(model, rng, search) if kernel.jumps else search(rng)
+        blueprint = current_blueprint(model)
         stored = assemble.stored_variables(model, blueprint)
         draws, _ = Edits(model, blueprint).relabel({v.name: values[v.name][None] for v in stored})
         draws = assemble.complete(model, blueprint, draws, min_share)
     estimate = assemble.label(model, blueprint, draws, {})
     active = is_active(estimate["detectability"], estimate["signal_share"], min_share).values
+    active = estimate[PRESENT].values if kernel.jumps else active
     estimate = estimate.isel(component=active).assign_coords(component=np.arange(active.sum()))
     return estimate.assign_attrs(stamp(blueprint, min_share))
+
+
+def _search(model: pm.Model, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    blueprint = current_blueprint(model)
+    kernel, problem = blueprint.decomposition.kernel, blueprint.problem
+    return kernel.to_values(problem, kernel.point_estimate(rng, problem))

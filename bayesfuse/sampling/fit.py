@@ -11,6 +11,7 @@ import xarray as xr
 from bayesfuse.data.formats import KIND, check_format, format_stamp, settings_of
 from bayesfuse.kernels.activity import is_active
 from bayesfuse.kernels.dither import dither_for
+from bayesfuse.kernels.jumps import PRESENT
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis
 from bayesfuse.kernels.timing import Timing
@@ -155,6 +156,8 @@ class Fit:
 
     def active(self, min_share: float | None = None) -> xr.DataArray:
         """Return whether each component counts towards the order in each draw."""
+        if self.decomposition.kernel.jumps:
+            return self.posterior[PRESENT].astype(bool)
         share = self.settings["min_share"] if min_share is None else min_share
         return is_active(self.posterior["detectability"], self.posterior["signal_share"], share)
 

@@ -15,10 +15,10 @@ from bayesfuse.kernels.dependence import State
 from bayesfuse.kernels.dependence_gaps import log_likelihood
 from bayesfuse.models.fingerprint import edited_variables
 from bayesfuse.models.fusion_hypothesis import OBSERVED, Hypothesis, problem_of, to_values
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.sampling.convergence import HIGH_RHAT, ConvergenceWarning
 from bayesfuse.sampling.fit import SAMPLE_DIMS
 from bayesfuse.sampling.parallel import in_parallel
-from bayesfuse.sampling.trace import UNCOMPILED
 
 _TUNE = 250
 # Without a coupling or gaps, successive draws are nearly independent.

@@ -1,8 +1,9 @@
 """Draw from the posterior of a model that a builder made."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -12,10 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from bayesfuse.data.arguments import check_counts
 from bayesfuse.kernels.activity import MIN_SHARE, check_min_share
+from bayesfuse.kernels.jumps import ORDER
+from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.models.fusion_hypothesis import hypothesis_of
 from bayesfuse.models.likelihood import OBSERVED
-from bayesfuse.models.record import Blueprint, Values
-from bayesfuse.sampling import assemble, storage
+from bayesfuse.models.record import Blueprint, Values, blueprint_of
+from bayesfuse.sampling import assemble, orders, storage
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
 from bayesfuse.sampling.fit import Fit, data_groups, stamp
@@ -31,6 +34,20 @@ from bayesfuse.sampling.trace import PointTrace, evaluate
 
 _PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
 
+Starts = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+class _Run(NamedTuple):
+    draws: int | None
+    tune: int | None
+    chains: int
+    cores: int | None
+    progressbar: bool
+    sweeps: int | None
+    min_share: float
+    initvals: Starts | None
+    target_accept: float
+
 
 def sample(
     model: pm.Model,
@@ -43,7 +60,7 @@ def sample(
     progressbar: bool = True,
     sweeps: int | None = None,
     min_share: float = MIN_SHARE,
-    initvals: Mapping[str, Any] | None = None,
+    initvals: Starts | None = None,
     target_accept: float = 0.8,
     compute_convergence_checks: bool = True,
     **options: Any,
@@ -74,8 +91,9 @@ def sample(
         Gibbs sweeps for each draw. By default warm-up chooses, from 1 to 16.
     min_share : float
         The least share of the fitted signal's sum of squares that counts towards `order`.
-    initvals : mapping, optional
-        Starting values in an edited model, for when the usual start breaks one of its edits.
+    initvals : mapping, or one for each chain, optional
+        Starting values in an edited model, for when the usual start breaks one of its edits. In
+        infinite NMF, ``{"order": n}``; by default chains start from 1, 20, 5 and 10 components.
     target_accept : float
         For NUTS, which runs only in an edited model.
     compute_convergence_checks : bool
@@ -119,10 +137,23 @@ def sample(
             fit = HypothesisFit(idata)
             warn_if_unsettled(fit.settings["level"], fit.worst_rhat())
         return idata
+    run = _Run(draws, tune, chains, cores, progressbar, sweeps, min_share, initvals, target_accept)
+    attempt = partial(_sample_decomposition, model, run, options)
+    jumps = blueprint_of(model).decomposition.kernel.jumps
+    idata = orders.with_enough_storage(model, rng, attempt) if jumps else attempt(rng)
+    if compute_convergence_checks and (found := concerns(Fit(idata))):
+        warnings.warn("\n".join(found), ConvergenceWarning, stacklevel=2)
+    return idata
+
+
+def _sample_decomposition(
+    model: pm.Model, run: _Run, options: Mapping[str, Any], rng: np.random.Generator
+) -> xr.DataTree:
+    draws, tune, chains, cores, progressbar, sweeps, min_share, initvals, target_accept = run
     blueprint = current_blueprint(model)
     edits = Edits(model, blueprint)
-    edited = bool(blueprint.problem.frozen)
-    if initvals and not edited:
+    edited, jumps = bool(blueprint.problem.frozen), blueprint.decomposition.kernel.jumps
+    if initvals and not (edited or jumps):
         raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
     stored = assemble.stored_variables(model, blueprint)
     usual_tune = 500 if edited else 250
@@ -138,8 +169,11 @@ def sample(
             starts = edits.starts(rng.spawn(chains)) if edited else []
             plan = _plan(model, blueprint, starts, sweeps, stored)
             if edited:
-                plan["initvals"] = [start | dict(initvals or {}) for start in plan["initvals"]]
+                own = initvals if isinstance(initvals, Sequence) else [initvals or {}] * chains
+                plan["initvals"] = [a | dict(b) for a, b in zip(plan["initvals"], own, strict=True)]
                 plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
+            elif jumps:
+                plan["initvals"] = orders.first_orders(blueprint, initvals, chains)
         cores = min(cores or joblib.cpu_count(), chains)
         raw = pm.sample(
             draws,
@@ -156,10 +190,7 @@ def sample(
             **plan,
             **{"quiet": not progressbar, **options},
         )
-        idata = _to_fit(model, blueprint, edits, raw, stored, min_share)
-    if compute_convergence_checks and (found := concerns(Fit(idata))):
-        warnings.warn("\n".join(found), ConvergenceWarning, stacklevel=2)
-    return idata
+        return _to_fit(model, blueprint, edits, raw, stored, min_share)
 
 
 def _plan(
@@ -183,9 +214,8 @@ def _plan(
     steps = []
     if own:
         read = make_reader(model, starts[0]) if starts else None
-        steps.append(
-            KernelStep(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)
-        )
+        kind = orders.JumpStep if kernel.jumps else KernelStep
+        steps = [kind(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)]
     bulky = blueprint.decomposition.bulky
     return {
         "step": steps,
@@ -228,9 +258,16 @@ def _to_fit(
     attrs = raw["posterior"].attrs
     leading = {dim: raw["posterior"].sizes[dim] for dim in ("chain", "draw")}
     draws, symmetries = edits.relabel(_take_draws(model, raw, stored))
+    if blueprint.decomposition.kernel.jumps and symmetries == Symmetries() and ORDER in draws:
+        orders.fill_absent(model, draws, leading["chain"])
     draws = assemble.complete(model, blueprint, draws, min_share)
     posterior = assemble.label(model, blueprint, draws, leading)
-    notes = {"edited": sorted(blueprint.problem.frozen), "symmetries": symmetries._asdict()}
+    notes: dict[str, Any] = {
+        "edited": sorted(blueprint.problem.frozen),
+        "symmetries": symmetries._asdict(),
+    }
+    if ORDER in blueprint.problem.frozen and model[ORDER] in model.free_RVs:
+        notes["order_left_to_pymc"] = True
     posterior.attrs = attrs | stamp(blueprint, min_share, **notes)
 
     groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}

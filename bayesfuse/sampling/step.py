@@ -79,7 +79,7 @@ class KernelStep(BlockedStep):
         if self._read is not None:
             self._state = kernel.from_values(problem, self._read(point))
         elif self._state is None:
-            self._state = kernel.warm_start(self.rng, problem)
+            self._state = self._start(point)
         self._state = kernel.sweep(self.rng, problem, self._state, self._sweeps)
         stats = {"sweeps": self._sweeps}
         self._adapt()
@@ -89,6 +89,9 @@ class KernelStep(BlockedStep):
             for value_name, (name, transform) in zip(self.var_names, self._variables, strict=True)
         }
         return point | updated, [stats]
+
+    def _start(self, point: Values) -> Any:
+        return self._kernel.warm_start(self.rng, self._problem)
 
     def _adapt(self) -> None:
         """Watch the second quarter of warm-up, and spend the rest at the rate that it asks for."""

@@ -8,13 +8,11 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.backends.ndarray import NDArray
-from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-# NumPy runs a batched graph as fast as compiled code would, and there is nothing to compile.
-UNCOMPILED = Mode(linker="py", optimizer=None)
+from bayesfuse.models.graphs import UNCOMPILED
 
 _BATCH_NUMBERS = 2**20
 

@@ -14,7 +14,7 @@ from bayesfuse.kernels import dependence_moves as moves
 from bayesfuse.kernels.dependence import State
 from bayesfuse.kernels.dependence_gaps import impute, log_likelihood
 from bayesfuse.models.fusion_hypothesis import hypothesis_of, to_values
-from bayesfuse.sampling.trace import UNCOMPILED
+from bayesfuse.models.graphs import UNCOMPILED
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 

@@ -13,8 +13,8 @@ from state_pairs import assert_same_change
 from bayesfuse.kernels import autoregression_updates, lags, slcm, slcm_sources, slcm_transfer
 from bayesfuse.kernels.ard import amplitude_log_density
 from bayesfuse.kernels.slcm_state import RATE, by_trial, from_values, to_values
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
 
 # Long enough for the FFT, and for the model's graph to filter tap by tap.
 LONG = Case({"noise": LEARNED, "max_lag": 0.75, "center": True}, (("channel", 3), ("time", 301)))

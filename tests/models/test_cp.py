@@ -6,8 +6,8 @@ from scipy import stats
 
 import bayesfuse as bf
 from bayesfuse.kernels.cp_state import from_values
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
 
 DATA = bf.simulate.cp((4, 12, 10), 2, random_seed=0).data
 

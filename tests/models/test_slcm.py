@@ -7,7 +7,7 @@ import xarray as xr
 from slcm_cases import recovery
 
 import bayesfuse as bf
-from bayesfuse.sampling.trace import UNCOMPILED
+from bayesfuse.models.graphs import UNCOMPILED
 
 DATA, TRUTH = bf.simulate.slcm((12, 600), 2, reach=5, max_lag=4, random_seed=3)
 

@@ -10,9 +10,9 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp
 
 import bayesfuse as bf
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.posterior import pointwise
 from bayesfuse.sampling.fit import Fit
-from bayesfuse.sampling.trace import UNCOMPILED
 
 QUIET = {"progressbar": False}
 

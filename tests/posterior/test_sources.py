@@ -12,10 +12,10 @@ from slcm_cases import recovery
 
 import bayesfuse as bf
 from bayesfuse.kernels import lags, matching, slcm_draws
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import blueprint_of
 from bayesfuse.sampling import storage
 from bayesfuse.sampling.fit import Fit
-from bayesfuse.sampling.trace import UNCOMPILED
 
 SFREQ = 200.0
 

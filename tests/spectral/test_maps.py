@@ -12,8 +12,8 @@ from wavelet_cases import FREQS, QUIET, noise
 import bayesfuse as bf
 from bayesfuse.kernels import locking
 from bayesfuse.kernels.cp_state import from_values, to_values
+from bayesfuse.models.graphs import UNCOMPILED
 from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling.trace import UNCOMPILED
 
 
 def planted(snr_db=0.0, seed=0):

@@ -16,7 +16,7 @@ from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.products import compose, hadamard
 from bayesfuse.kernels.timing import Timing
 
-MONITORED_ENTRIES = 32
+_MONITORED_ENTRIES = 32
 # The size, in numbers, of the largest product that `predict` forms for a batch of draws.
 _BATCH_NUMBERS = 2**22
 
@@ -30,8 +30,12 @@ def monitor(problem: Problem, state: State) -> np.ndarray:
     if problem.gaps:
         whitened *= np.sqrt(1 - problem.gaps.share)
     strong = whitened > problem.threshold
-    spread = np.arange(MONITORED_ENTRIES)
-    return np.vstack([(p[spread * len(p) // len(spread)] * strong).T for p in profiles])
+    return np.vstack([(monitored(profile) * strong).T for profile in profiles])
+
+
+def monitored(factor: np.ndarray) -> np.ndarray:
+    """Return a fixed number of evenly spread rows."""
+    return factor[np.arange(_MONITORED_ENTRIES) * len(factor) // _MONITORED_ENTRIES]
 
 
 def _signed(problem: Problem) -> list[int]:

@@ -23,8 +23,10 @@ from bayesfuse.kernels import (
 )
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.jumps import MOVES, ORDER, PRIORITY, StorageFullError
+from bayesfuse.kernels.matching import unit_columns
 from bayesfuse.kernels.nmf_family import Components
 from bayesfuse.kernels.noise import PRECISION
+from bayesfuse.kernels.products import hadamard
 
 # Each pair of `MOVES`: the chance that a draw tries one of the two, and its number of steps.
 # Only fades are accepted often once a chain has settled. One in five is longer, for hard cases.
@@ -68,9 +70,10 @@ def freeze(problem: Problem, names: Set[str]) -> Problem:
     return cp_state.freeze(problem, frozen)
 
 
-def _stored(
+def stored(
     rng: Generator, problem: Problem, state: State, priority: np.ndarray | None = None
 ) -> Chain:
+    """Return the state with spare components from the prior, and by default in new places."""
     # A stream of its own keeps the chain from depending on the size of the storage.
     rng, size = np.random.default_rng(rng.integers(2**63)), problem.max_components
     if len(state.amplitudes) >= size:
@@ -99,7 +102,7 @@ def sweep(rng: Generator, problem: Problem, chain: Chain, repeats: int = 1) -> C
         state, attempt = _try_jump(rng, problem, state)
     state = nmf_gibbs.sweep(rng, problem, state, repeats)
     priority = chain.priority if PRIORITY in problem.frozen else None
-    return _stored(rng, problem, state, priority)._replace(attempt=attempt)
+    return stored(rng, problem, state, priority)._replace(attempt=attempt)
 
 
 def cost(problem: Problem) -> int:
@@ -109,7 +112,7 @@ def cost(problem: Problem) -> int:
 
 def start_at(rng: Generator, problem: Problem, order: int) -> Chain:
     """Return a chain near the posterior's bulk, found from `order` random components."""
-    return _stored(rng, problem, nmf_search.find(rng, problem, order))
+    return stored(rng, problem, nmf_search.find(rng, problem, order))
 
 
 def warm_start(rng: Generator, problem: Problem) -> Chain:
@@ -127,7 +130,7 @@ def point_estimate(rng: Generator, problem: Problem) -> Chain:
     state = chains[np.flatnonzero(orders == np.bincount(orders).argmax())[-1]].state
     # A joint mode would shrink weak components away, so the rates stay as drawn.
     held = problem._replace(frozen=frozenset([problem.relevance_prior.name]))
-    return _stored(rng, problem, cp_search.settle(rng, held, state, patience=5.0, noise=False))
+    return stored(rng, problem, cp_search.settle(rng, held, state, patience=5.0, noise=False))
 
 
 def rehearse(problem: Problem) -> dict[str, np.ndarray]:
@@ -136,25 +139,25 @@ def rehearse(problem: Problem) -> dict[str, np.ndarray]:
     state = cp_state.from_values(problem, search.rehearse(few))
     state = nmf_gibbs.sweep(rng, problem, state, 1)
     Components(problem).bridge(state, 2, 1.0).sweep(rng, backward=False)
-    return to_values(problem, _stored(rng, problem, state.select(np.arange(0))))
+    return to_values(problem, stored(rng, problem, state.select(np.arange(0))))
 
 
 def to_values(problem: Problem, chain: Chain) -> dict[str, np.ndarray]:
     """Return the chain as values of the PyMC model's free variables."""
-    stored = chain.state.join(chain.spare).select(jumps.ranks(chain.priority))
+    whole = chain.state.join(chain.spare).select(jumps.ranks(chain.priority))
     own = {ORDER: np.asarray(len(chain.state.amplitudes)), PRIORITY: chain.priority}
-    return cp_state.to_values(problem, stored) | own
+    return cp_state.to_values(problem, whole) | own
 
 
 def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> Chain:
     """Return the chain that has these values of the PyMC model's free variables."""
-    stored, priority = cp_state.from_values(problem, values), np.array(values[PRIORITY])
+    whole, priority = cp_state.from_values(problem, values), np.array(values[PRIORITY])
     present, spare = np.split(np.argsort(-priority, kind="stable"), [int(values[ORDER])])
-    return Chain(stored.select(present), stored.select(spare), priority)
+    return Chain(whole.select(present), whole.select(spare), priority)
 
 
 def monitor(problem: Problem, chain: Chain) -> np.ndarray:
-    """Return entries of the signal, since jumps shuffle the components."""
-    state, spread = chain.state, np.arange(cp_draws.MONITORED_ENTRIES)
-    rows = [factor[spread * len(factor) // len(spread)] for factor in state.factors]
-    return (np.prod(rows, axis=0) @ state.amplitudes)[None]
+    """Return sums over the components, which jumps shuffle, that change as they trade parts."""
+    profiles, norms = zip(*map(unit_columns, chain.state.factors), strict=True)
+    strengths = chain.state.amplitudes * hadamard(norms)
+    return np.array([cp_draws.monitored(profile) ** 2 @ strengths for profile in profiles])

@@ -53,11 +53,16 @@ def update_precision(
     """Update the overall precision unless it is frozen, given the whitened residual's energy."""
     if PRECISION in frozen:
         return noise
-    shape, rate = precision_conditional(prior, misfit)
     if greedy or not prior.tie[0]:
-        return noise.with_precision(gamma(rng, shape, rate, greedy))
-    arguments = _with_tie(prior, noise.precision, -shape, 0.0, rate)
+        return noise.with_precision(gamma(rng, *precision_conditional(prior, misfit), greedy))
+    arguments = shift_conditional(prior, noise.precision, misfit)
     return noise.with_precision(noise.precision / _draw_exchange(rng, arguments))
+
+
+def shift_conditional(prior: NoisePrior, precision: float, misfit: float) -> Exchange:
+    """Return the arguments of `exchange_log_density` for a change of the precision alone."""
+    shape, rate = precision_conditional(prior, misfit)
+    return _with_tie(prior, precision, -shape, 0.0, rate)
 
 
 def level_conditional(

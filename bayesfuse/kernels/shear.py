@@ -78,13 +78,41 @@ def log_density(size: float, arguments: Line) -> float:
     return density + _log_prior(second, laplace, e, d, -ratio * size)
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath=True)
 def _normal_prior(side: Side, target: int, source: int) -> tuple[float, float]:
     band = side.prior_bands[min(target, len(side.prior_bands) - 1)]
     weighted = banded.multiply(band, side.profiles[source])
-    weighted -= side.pooling * side.profiles[source].sum()
+    if side.pooling:
+        weighted -= side.pooling * side.profiles[source].sum()
     linear = -banded.inner(weighted, side.profiles[target])
     return linear, banded.inner(weighted, side.profiles[source])
+
+
+@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+def _room(side: Side, target: int, source: int) -> tuple[float, float]:
+    """Return how much of `source` the non-negative `target` can lose, and the source's sum."""
+    room, total = np.inf, 0.0
+    for i in range(side.profiles.shape[1]):
+        total += side.profiles[source, i]
+        if side.profiles[target, i] < room * side.profiles[source, i]:
+            room = side.profiles[target, i] / side.profiles[source, i]
+    return room, total
+
+
+@njit(cache=True)
+def _bounded_log_density(size: float, arguments: tuple[float, float, float, float]) -> float:
+    linear, curvature, lowest, highest = arguments
+    return size * (linear - curvature * size / 2) if lowest <= size <= highest else -np.inf
+
+
+@njit(cache=True)
+def _draw_bounded(rng: Generator, line: Line, curvature: float) -> float:
+    """Draw a step of two non-negative factors, whose conditional is a truncated normal."""
+    linear, own_curvature, first, second, laplace, d, e, ratio = line
+    (below, gained), (above, lost) = _room(first, d, e), _room(second, e, d)
+    arguments = (linear - laplace * (gained - ratio * lost), own_curvature, -below, above / ratio)
+    width = min(_SLICE_WIDTH_IN_SD / np.sqrt(curvature), 4 * (below + above / ratio))
+    return slice_step(rng, _bounded_log_density, arguments, 0.0, width)
 
 
 @njit(cache=True)
@@ -128,13 +156,15 @@ def step(
         size = linear / curvature
         if not log_density(size, line) > log_density(0.0, line):
             return
+    elif plane.first.nonnegative and plane.second.nonnegative and ratio > 0:
+        size = _draw_bounded(rng, line, curvature)
     elif plane.laplace or plane.first.nonnegative or plane.second.nonnegative:
         size = slice_step(rng, log_density, line, 0.0, _SLICE_WIDTH_IN_SD / np.sqrt(curvature))
     else:
         size = (linear + np.sqrt(curvature) * rng.standard_normal()) / curvature
     _add(plane.first, d, e, size)
     _add(plane.second, e, d, -ratio * size)
-    for layer in plane.core:
+    for layer in plane.core[: len(plane.core) * (plane.precision > 0)]:
         for j in range(len(layer)):
             layer[d, j] += size * layer[e, j]
         for i in range(len(layer)):

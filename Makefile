@@ -22,6 +22,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/cp_against_tensorly.py
 	$(BIN)/python benchmarks/latency_against_peers.py
 	$(BIN)/python benchmarks/sources_against_peers.py
+	$(BIN)/python benchmarks/nmf_against_tensorly.py
 	$(BIN)/python benchmarks/wavelets_against_mne.py
 	$(BIN)/python benchmarks/fusion_against_peers.py
 

@@ -3,6 +3,7 @@ from . import models as models
 from . import spectral as spectral
 from .data import datasets as datasets
 from .data import simulate as simulate
+from .data.epoch_files import read_epochs as read_epochs
 from .data.tensor import as_tensor as as_tensor
 from .posterior.components import model_order as model_order
 from .posterior.components import summary as summary

@@ -8,13 +8,11 @@ task, from Makeig et al. (1999), Swartz Center for Computational Neuroscience.
 import argparse
 from pathlib import Path
 
-import mne
 import numpy as np
 import xarray as xr
 
 import bayesfuse as bf
 
-READERS = {".set": mne.read_epochs_eeglab, ".fif": mne.read_epochs}
 LEVEL = 0.05
 
 
@@ -27,12 +25,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default="reports/oscillations", help="a folder")
     options = parser.parse_args()
-    if options.epochs and options.epochs.suffix.lower() not in READERS:
-        parser.error(f"{options.epochs} is neither an EEGLAB .set nor an MNE .fif file")
-    if options.epochs:
-        epochs = READERS[options.epochs.suffix.lower()](options.epochs, verbose="error")
-    else:
-        epochs = bf.datasets.eeglab_epochs()
+    epochs = bf.read_epochs(options.epochs) if options.epochs else bf.datasets.eeglab_epochs()
     options.output.mkdir(parents=True, exist_ok=True)
 
     freqs, baseline = np.geomspace(*options.band, 30), tuple(options.baseline)

@@ -8,12 +8,10 @@ trials for each. By default the data are EEGLAB's visual attention task, from Ma
 import argparse
 from pathlib import Path
 
-import mne
 import xarray as xr
 
 import bayesfuse as bf
 
-READERS = {".set": mne.read_epochs_eeglab, ".fif": mne.read_epochs}
 MODELS = {"cp": "CP", "shift_cp": "Shift-CP", "conv_cp": "Convolutive CP"}
 
 
@@ -28,13 +26,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default="reports/eeglab_trials", help="a folder")
     options = parser.parse_args()
-    if options.epochs and options.epochs.suffix.lower() not in READERS:
-        parser.error(f"{options.epochs} is neither an EEGLAB .set nor an MNE .fif file")
-
-    if options.epochs:
-        epochs = READERS[options.epochs.suffix.lower()](options.epochs, verbose="error")
-    else:
-        epochs = bf.datasets.eeglab_epochs()
+    epochs = bf.read_epochs(options.epochs) if options.epochs else bf.datasets.eeglab_epochs()
     start, stop = options.window
     if max(start, epochs.tmin) < 0:
         epochs.apply_baseline((max(start, epochs.tmin), 0.0), verbose="error")

@@ -53,6 +53,7 @@ def test_demo(run, tmp_path):
         ("cp", "Order: 3 found, 3 true"),
         ("conv_cp", "conv-CP: order 1"),
         ("slcm", "Order: 3 found, 3 true"),
+        ("infinite_nmf", "Order: 6 found, 6 true"),
         ("fusion_hypothesis", "Truth: early. Verdict: early."),
     ],
 )

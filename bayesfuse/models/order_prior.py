@@ -33,7 +33,7 @@ class OrderPrior(NamedTuple):
 
 def choose_order_prior(request: float | TensorVariable) -> OrderPrior:
     """Check a builder's `order_prior`."""
-    if isinstance(request, numbers.Real) and 0 < request < _TABULATED / 2:
+    if isinstance(request, numbers.Real) and 0 < float(request) < _TABULATED / 2:
         request = pm.Poisson.dist(float(request))
     if not (
         isinstance(request, TensorVariable)

@@ -160,6 +160,14 @@ def finding(
             f"Not counted: {_count(minor, 'minor component')} with under "
             f"{100 * fit.settings['min_share']:g}% of the signal{' each' * (minor > 1)}."
         )
+    shares = fit.posterior["signal_share"].sel(component=active).mean(SAMPLE_DIMS)
+    if fit.decomposition.kernel.jumps and (
+        faint := int((shares < fit.settings["min_share"]).sum())
+    ):
+        sentences.append(
+            f"The count includes {_count(faint, 'faint component')} with under "
+            f"{100 * fit.settings['min_share']:g}% of the signal{' each' * (faint > 1)}."
+        )
     agreed = agreement.index[agreement["agree"]].tolist()
     if agreed and fit.posterior.sizes["chain"] > 1:
         subject = (

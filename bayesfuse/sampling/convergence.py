@@ -17,6 +17,7 @@ _HIGH_ORDER_RHAT = 1.2
 # Diagnostics look at no more than this many entries of each factor.
 _CHECKED_ENTRIES = 128
 _FEWEST_DRAWS = 4
+_MOST_VERDICTS = 6
 
 
 class ConvergenceWarning(UserWarning):
@@ -146,6 +147,9 @@ def concerns(fit: Fit) -> list[str]:
     """Return, in plain words, each reason not to trust the fit as it stands."""
     agreement = _agreement(fit)
     found = [f"Component {k}: {text}" for k, text in agreement.verdict[~agreement.agree].items()]
+    if len(found) > _MOST_VERDICTS + 1:
+        rest = len(found) - _MOST_VERDICTS
+        found[_MOST_VERDICTS:] = [f"The chains differ on {rest} more; see bf.chain_agreement."]
     if fit.decomposition.kernel.jumps and (dispute := order_dispute(fit)):
         found.insert(0, dispute)
     return found + other_concerns(fit)

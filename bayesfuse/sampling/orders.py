@@ -56,7 +56,7 @@ def first_orders(blueprint: Blueprint, initvals: Any, chains: int) -> list[dict[
         check_counts(least=0, order=start[ORDER])
         if start[ORDER] not in possible:
             raise ValueError(f"`initvals` has the order {start[ORDER]}, which its prior rules out.")
-    return starts
+    return [dict(start) for start in starts]
 
 
 def with_enough_storage[Result](

@@ -257,8 +257,11 @@ def _to_fit(
         raise KeyboardInterrupt("Sampling was stopped before any draw was kept.")
     attrs = raw["posterior"].attrs
     leading = {dim: raw["posterior"].sizes[dim] for dim in ("chain", "draw")}
-    draws, symmetries = edits.relabel(_take_draws(model, raw, stored))
-    if blueprint.decomposition.kernel.jumps and symmetries == Symmetries() and ORDER in draws:
+    draws, jumps = _take_draws(model, raw, stored), blueprint.decomposition.kernel.jumps
+    if jumps and ORDER not in draws:
+        (draws[ORDER],) = evaluate(model, [model[ORDER]], {model[n]: v for n, v in draws.items()})
+    draws, symmetries = edits.relabel(draws)
+    if jumps and symmetries == Symmetries():
         orders.fill_absent(model, draws, leading["chain"])
     draws = assemble.complete(model, blueprint, draws, min_share)
     posterior = assemble.label(model, blueprint, draws, leading)

@@ -45,6 +45,8 @@ class Case(NamedTuple):
             missing[:, 1:3, 1] = missing[2, :, 2] = missing[0, 4, 2] = missing[:2, ::5, 3] = True
         if "slices" in self.gaps:
             missing[..., 0] = missing[0] = True
+        if "channel" in self.gaps:
+            missing[0, :, :2] = True
         if "samples" in self.gaps:
             missing[:, 2:4] = True
         return missing
@@ -56,6 +58,10 @@ class Case(NamedTuple):
         data = bf.as_tensor(np.where(missing, np.nan, values), [dim for dim, _ in self.sizes])
         if self.builder != "cp":
             data = data.assign_coords(time=STEP * data["time"])
+        if "delay_by" in self.options:
+            trials = np.arange(data.sizes["trial"])
+            own = {"subject": trials // 2, "condition": trials % 2, "speed": np.sqrt(trials)}
+            data = data.assign_coords({n: ("trial", own[n]) for n in self.options["delay_by"]})
         return getattr(bf.models, self.builder)(data, 2, hyperpriors=HYPERPRIORS, **self.options)
 
     def shifted(self, **options):
@@ -97,6 +103,7 @@ MAIN_LAGGED_CASES = {
     "shift": Case(WHITE).shifted(),
     "shift-sources": Case(SOURCES).shifted(),
     "shift-missing-learned": Case(LEARNED, "cell blocks").shifted(),
+    "shift-subjects": Case(LEARNED).shifted(delay_by=["condition", "subject"]),
     "conv": Case(WHITE).filtered(),
     "conv-sources": Case(SOURCES).filtered(),
 }
@@ -107,6 +114,9 @@ LAGGED_CASES = MAIN_LAGGED_CASES | {
     "shift-by-channel": Case(LEARNED).shifted(delay_dim="channel"),
     "shift-one-channel": Case(WHITE, sizes=(("time", 6), ("trial", 4))).shifted(),
     "shift-four-way": CASES["four-way"].shifted(delay_dim="subject", **SOURCES),
+    "shift-covariate-sources": Case(SOURCES).shifted(delay_by=["condition", "speed"]),
+    "shift-subjects-bad-channel": Case(WHITE, "channel").shifted(delay_by=["speed", "subject"]),
+    "shift-subjects-nonnegative": Case(WHITE).shifted(delay_by=["subject"], nonnegative=True),
     "conv-nonnegative-missing": Case(LEARNED, "cell samples").filtered(nonnegative="trial"),
     "conv-laplace": Case(WHITE).filtered(prior="laplace"),
 }

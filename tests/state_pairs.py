@@ -41,6 +41,9 @@ class Pair:
     def penalty(self, position, factor):
         """Return minus the log prior of a factor, less a constant."""
         prior = self.problem.factor_priors[position]
+        timing = self.state.timing
+        if getattr(timing, "loading_design", None) and position == timing.slice_axis:
+            return np.sum((factor.T - [timing.expected_loadings(d) for d in range(2)]) ** 2) / 2
         if prior.smooth:
             return sum(map(smoothness.roughness, self.state.lengths, factor.T.copy())) / 2
         if self.problem.relevance_prior.laplace:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfuse.kernels import ard, lagged, shear
+from bayesfuse.kernels import ard, lagged, shear, subject_draws
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
 from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
@@ -21,15 +21,21 @@ from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.source_likelihood import SourceProducts
 from bayesfuse.kernels.sources import SourceNoise
+from bayesfuse.kernels.subject_draws import SubjectProducts
+from bayesfuse.kernels.subject_maps import SubjectDelays
 
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
 # It is updated in every second draw, and in as few as every sixth as the data grow.
 _SHAPE_CHANCES, _CELLS_A_SHAPE_UPDATE = (1 / 6, 1 / 2), 400_000
+# Imputed cells are redrawn with it: in every sweep, unless the data are larger than this.
+_CELLS_AN_IMPUTATION = 2_400_000
 
 
 def products_of(problem: Problem, state: State) -> FactorProducts | LaggedProducts:
     """Return the products of a state, in the form that its noise and its timing need."""
     by_source = isinstance(state.noise, SourceNoise)
+    if isinstance(state.timing, SubjectDelays):
+        return SubjectProducts(state)
     if state.timing:
         return (LaggedSourceProducts if by_source else LaggedProducts)(state)
     return (SourceProducts if by_source else FactorProducts)(problem, state)
@@ -49,7 +55,9 @@ def follow_with_noise(
     """End one of a draw's `repeats` sweeps: update the precision, and at times all the noise."""
     rarest, oftenest = _SHAPE_CHANCES
     chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
-    if problem.imputed or (state.noise.learned and rng.random() < chance):
+    if problem.imputed:
+        chance = max(rarest, _CELLS_AN_IMPUTATION / problem.data.size)
+    if (problem.imputed or state.noise.learned) and (chance >= 1 or rng.random() < chance):
         return update_noise(rng, problem, state, greedy=False)
     misfit = state.energy - overlap.explained(state.amplitudes)
     return _update_precision(rng, problem, state, misfit, greedy=False)
@@ -79,6 +87,8 @@ def update_components(
         if prior.name in problem.frozen:
             continue
         learn = problem.frozen.isdisjoint((relevance.name, prior.length_name))
+        # A map cannot carry the amplitudes alone while the subjects' deviations scale with them.
+        learn = learn and not isinstance(products, SubjectProducts)
         factor = products.factors[position].copy()
         for group, likelihood in products.likelihoods(position, factor, amplitudes):
             factor[:, group], amplitudes[group], lengths[group] = ard.update_factor(
@@ -94,13 +104,18 @@ def update_components(
                 greedy,
             )
         products.replace(position, factor)
+    state = state._replace(amplitudes=amplitudes, lengths=lengths)
+    if isinstance(products, SubjectProducts):
+        state = subject_draws.update_maps(rng, problem, state, products, greedy)
     overlap = products.overlap()
     if not greedy and relevance.name not in problem.frozen:
         linear, gram = (state.noise.precision * term for term in overlap)
         hyperprior = (relevance.shape, relevance.rate, relevance.power)
         amplitudes = ard.draw_amplitudes(rng, amplitudes, linear, gram, hyperprior)
-    factors = tuple(products.factors)
-    return state._replace(factors=factors, amplitudes=amplitudes, lengths=lengths), overlap
+    state = state._replace(factors=tuple(products.factors), amplitudes=amplitudes)
+    if isinstance(products, SubjectProducts) and not greedy:
+        state = subject_draws.trade_scales(rng, problem, state)
+    return state, overlap
 
 
 def _update_precision(
@@ -133,6 +148,8 @@ def _impute(rng: Generator, problem: Problem, state: State, residual: np.ndarray
         *others, last = state.factors
         last = ard.redraw_from_prior(rng, prior, laplace, last, state.lengths, gaps.blank)
         state = state._replace(factors=(*others, last))
+    if state.timing:
+        state = state._replace(timing=state.timing.redraw_unseen(rng, gaps.missing, problem.frozen))
     data = state.signal()
     data += residual
     np.copyto(data, problem.data, where=~gaps.missing)

@@ -49,9 +49,15 @@ def _signed(problem: Problem) -> list[int]:
 
 def sign_flips(problem: Problem) -> list[tuple[str, ...]]:
     """Return the pairs of factors whose signs can be flipped together."""
-    return list(
-        itertools.combinations([problem.factor_priors[k].name for k in _signed(problem)], 2)
-    )
+    pairs = itertools.combinations(_signed(problem), 2)
+    return [
+        (*_signed_with(problem, first), *_signed_with(problem, second)) for first, second in pairs
+    ]
+
+
+def _signed_with(problem: Problem, position: int) -> tuple[str, ...]:
+    own = problem.timing.signed_with(position) if problem.timing else ()
+    return problem.factor_priors[position].name, *own
 
 
 def _each_timing(
@@ -99,9 +105,9 @@ def relabel(
     order, signs = matching.align(profiles, strengths, np.sqrt(strengths), signed, symmetries.order)
     for name in per_component:
         draws[name] = matching.reorder(draws[name], order)
-    for prior, sign in zip(priors, signs, strict=True):
-        rows = tuple(range(1, draws[prior.name].ndim - 1))
-        draws[prior.name] = draws[prior.name] * np.expand_dims(sign, rows)
+    for position, sign in enumerate(signs):
+        for name in _signed_with(problem, position):
+            draws[name] = draws[name] * np.expand_dims(sign, tuple(range(1, draws[name].ndim - 1)))
     if problem.timing and symmetries.signs:
         draws |= problem.timing.align(draws)
     return draws
@@ -152,14 +158,21 @@ def predict(
     draws: Mapping[str, np.ndarray], dims: Sequence[str], timing: Timing | None
 ) -> np.ndarray:
     """Return the signal's mean over the draws, which is one model of all their components."""
-    profiles, strengths = [draws[f"{dim}_factor"] for dim in dims], draws["strength"]
-    shape = [profile.shape[1] for profile in profiles]
+    names = [
+        timing.profile_name(k, dim) if timing else f"{dim}_factor" for k, dim in enumerate(dims)
+    ]
+    profiles, strengths = [draws[name] for name in names], draws["strength"]
+    shape = [profile.shape[-2] for profile in profiles]
     rows = math.prod(shape) // min(shape)
-    batch = max(1, _BATCH_NUMBERS // (rows * max(1, strengths.shape[1])))
+    # Each batch also costs a pass over the signal, so a large one is worth as much memory.
+    batch = max(1, max(_BATCH_NUMBERS, math.prod(shape)) // (rows * max(1, strengths.shape[1])))
     total: Any = 0.0
     for start in range(0, len(strengths), batch):
         chosen = slice(start, start + batch)
-        factors, weights = [np.hstack(list(p[chosen])) for p in profiles], strengths[chosen].ravel()
+        factors, weights = (
+            [np.concatenate(p[chosen], -1) for p in profiles],
+            strengths[chosen].ravel(),
+        )
         if timing:
             own = {name: values[chosen] for name, values in draws.items()}
             drawn = np.concatenate(list(responses(timing, own, dims)))

@@ -10,7 +10,7 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import banded, delay_prior
-from bayesfuse.kernels.delay_prior import DelayPrior
+from bayesfuse.kernels.delay_prior import Centres, DelayPrior
 from bayesfuse.kernels.factor_draws import Likelihood
 from bayesfuse.kernels.lags import TAPS, interpolate
 from bayesfuse.kernels.variates import positive_normal, slice_step
@@ -168,20 +168,20 @@ def loading_terms(likelihood: Likelihood, delays: np.ndarray) -> tuple[np.ndarra
     return pulls, precision
 
 
-# (likelihood, loadings, the delays' own parts on a unit scale, the common series, the prior)
-Standardised = tuple[Likelihood, np.ndarray, np.ndarray, np.ndarray, DelayPrior]
+# (likelihood, loadings, the delays' own parts on a unit scale, their centres, the prior)
+Standardised = tuple[Likelihood, np.ndarray, np.ndarray, Centres, DelayPrior]
 
 
 @njit(cache=True)
 def _delays_of(given: Standardised, scale: float, sharing: float) -> np.ndarray:
-    _, _, own, common, _ = given
-    return scale * (sharing * common + math.sqrt(1 - sharing**2) * own)
+    _, _, own, (common, expected), _ = given
+    return expected + scale * (sharing * common + math.sqrt(1 - sharing**2) * own)
 
 
 @njit(cache=True)
 def spread_log_density(given: Standardised, scale: float, sharing: float) -> float:
     """Return the log conditional of the log scale and the sharing, when the delays follow them."""
-    likelihood, loadings, _, common, prior = given
+    likelihood, loadings, _, centres, prior = given
     if abs(sharing) >= delay_prior.MOST_SHARING:
         return -np.inf
     delays = _delays_of(given, scale, sharing)
@@ -190,7 +190,7 @@ def spread_log_density(given: Standardised, scale: float, sharing: float) -> flo
     pulls, precision = loading_terms(likelihood, delays)
     density = banded.inner(loadings, pulls - banded.multiply(precision, loadings) / 2)
     density += len(delays) * math.log(scale * math.sqrt(1 - sharing**2))
-    return density + delay_prior.log_density(delays, common, scale, sharing, prior)
+    return density + delay_prior.log_density(delays, centres, scale, sharing, prior)
 
 
 @njit(cache=True)
@@ -209,7 +209,7 @@ def respread(
     likelihood: Likelihood,
     loadings: np.ndarray,
     delays: np.ndarray,
-    common: np.ndarray,
+    centres: Centres,
     scale: float,
     sharing: float,
     prior: DelayPrior,
@@ -219,8 +219,8 @@ def respread(
     Where the data say little about the delays, they and their prior would pin each other.
     """
     # Rounding must not carry a delay that lies on the bound past it.
-    own = (delays / scale * (1 - 1e-13) - sharing * common) / math.sqrt(1 - sharing**2)
-    given = (likelihood, loadings, own, common, prior)
+    own = (delays * (1 - 1e-13) - centres.expected) / scale - sharing * centres.common
+    given = (likelihood, loadings, own / math.sqrt(1 - sharing**2), centres, prior)
     scale = math.exp(slice_step(rng, _of_scale, (given, sharing), math.log(scale), 2.0))
     sharing = slice_step(rng, _of_sharing, (given, scale), sharing, 2.0)
     for k, delay in enumerate(_delays_of(given, scale, sharing)):

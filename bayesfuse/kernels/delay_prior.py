@@ -27,6 +27,13 @@ class DelayPrior(NamedTuple):
     spread: float
 
 
+class Centres(NamedTuple):
+    """What sets the means of a component's delays: the `common` series, and its own effects."""
+
+    common: np.ndarray
+    expected: np.ndarray
+
+
 @njit(cache=True, inline="always")
 def log_mass(mean: float, sd: float, bound: float) -> float:
     """Return the log probability that a normal variate lies within the bound."""
@@ -35,8 +42,17 @@ def log_mass(mean: float, sd: float, bound: float) -> float:
 
 
 @njit(cache=True)
+def total_log_mass(centres: Centres, scale: float, sharing: float, bound: float) -> float:
+    """Return the sum of `log_mass` over one component's delays."""
+    sd, total = scale * math.sqrt(1 - sharing**2), 0.0
+    for k in range(len(centres.common)):
+        total += log_mass(centres.expected[k] + scale * sharing * centres.common[k], sd, bound)
+    return total
+
+
+@njit(cache=True)
 def log_density(
-    delays: np.ndarray, common: np.ndarray, scale: float, sharing: float, prior: DelayPrior
+    delays: np.ndarray, centres: Centres, scale: float, sharing: float, prior: DelayPrior
 ) -> float:
     """Return the log prior of one component's delays and of the log of its scale."""
     if not (scale < prior.bound and abs(sharing) < MOST_SHARING):
@@ -45,39 +61,39 @@ def log_density(
     score = (math.log(scale / prior.bound / rest) - prior.centre) / prior.spread
     total = -score * score / 2 - math.log(rest) - len(delays) * math.log(sd)
     for k in range(len(delays)):
-        mean = scale * sharing * common[k]
-        total -= ((delays[k] - mean) / sd) ** 2 / 2 + log_mass(mean, sd, prior.bound)
-    return total
+        mean = centres.expected[k] + scale * sharing * centres.common[k]
+        total -= ((delays[k] - mean) / sd) ** 2 / 2
+    return total - total_log_mass(centres, scale, sharing, prior.bound)
 
 
-Given = tuple[np.ndarray, np.ndarray, float, DelayPrior]
+Given = tuple[np.ndarray, Centres, float, DelayPrior]
 
 
 @njit(cache=True)
 def _of_scale(log_scale: float, given: Given) -> float:
-    delays, common, sharing, prior = given
-    return log_density(delays, common, math.exp(log_scale), sharing, prior)
+    delays, centres, sharing, prior = given
+    return log_density(delays, centres, math.exp(log_scale), sharing, prior)
 
 
 @njit(cache=True)
 def _of_sharing(sharing: float, given: Given) -> float:
-    delays, common, scale, prior = given
-    return log_density(delays, common, scale, sharing, prior)
+    delays, centres, scale, prior = given
+    return log_density(delays, centres, scale, sharing, prior)
 
 
 @njit(cache=True)
 def draw_spread(
     rng: Generator,
     delays: np.ndarray,
-    common: np.ndarray,
+    centres: Centres,
     scale: float,
     sharing: float,
     prior: DelayPrior,
 ) -> tuple[float, float]:
     """Return one component's new scale and sharing, given its delays."""
-    log_scale = slice_step(rng, _of_scale, (delays, common, sharing, prior), math.log(scale), 2.0)
+    log_scale = slice_step(rng, _of_scale, (delays, centres, sharing, prior), math.log(scale), 2.0)
     scale = math.exp(log_scale)
-    return scale, slice_step(rng, _of_sharing, (delays, common, scale, prior), sharing, 1.0)
+    return scale, slice_step(rng, _of_sharing, (delays, centres, scale, prior), sharing, 1.0)
 
 
 @njit(cache=True)
@@ -95,12 +111,14 @@ def common_conditional(
 
 
 @njit(cache=True)
-def bound_correction(value: float, scales: np.ndarray, sharings: np.ndarray, bound: float) -> float:
+def bound_correction(
+    value: float, expected: np.ndarray, scales: np.ndarray, sharings: np.ndarray, bound: float
+) -> float:
     """Return what the bound adds to the log conditional of one value of the common series."""
     total = 0.0
     for d in range(len(scales)):
         sd = scales[d] * math.sqrt(1 - sharings[d] ** 2)
-        total -= log_mass(scales[d] * sharings[d] * value, sd, bound)
+        total -= log_mass(expected[d] + scales[d] * sharings[d] * value, sd, bound)
     return total
 
 
@@ -108,20 +126,21 @@ def bound_correction(value: float, scales: np.ndarray, sharings: np.ndarray, bou
 def draw_common(
     rng: Generator,
     delays: np.ndarray,
-    common: np.ndarray,
+    centres: Centres,
     scales: np.ndarray,
     sharings: np.ndarray,
     bound: float,
 ) -> np.ndarray:
-    """Return a new common series, by proposing from `common_conditional`."""
-    common = common.copy()
-    means, precision = common_conditional(delays, scales, sharings)
+    """Return a new common series, by proposing from `common_conditional`.
+
+    Here `centres` has a row of expected delays for each component.
+    """
+    common = centres.common.copy()
+    means, precision = common_conditional(delays - centres.expected, scales, sharings)
     for k in range(len(common)):
         proposal = means[k] + rng.standard_normal() / math.sqrt(precision)
-        gain = bound_correction(proposal, scales, sharings, bound)
-        if (
-            gain - bound_correction(common[k], scales, sharings, bound)
-            > -rng.standard_exponential()
-        ):
+        given = (centres.expected[:, k], scales, sharings, bound)
+        gain = bound_correction(proposal, *given) - bound_correction(common[k], *given)
+        if gain > -rng.standard_exponential():
             common[k] = proposal
     return common

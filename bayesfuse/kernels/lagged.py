@@ -25,7 +25,7 @@ def update_responses(
     normal = not (course_prior.nonnegative or relevance.laplace)
     slides = normal and not greedy and problem.frozen.isdisjoint(timing.names)
     if not greedy:
-        lagged_ridges.shear_pairs(rng, problem, state, products)
+        timing = lagged_ridges.shear_pairs(rng, problem, state, products)
     columns, courses = products.factors[slices].copy(), products.factors[time].copy()
     amplitudes, lengths = state.amplitudes.copy(), state.lengths.copy()
     for d in range(len(amplitudes)):

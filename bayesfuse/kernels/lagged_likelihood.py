@@ -81,6 +81,9 @@ class LaggedProducts:
         self._map_grams[position] = self._gram_of(position)
         self._forget_maps()
 
+    def retime(self, timing: Timing) -> None:
+        """Record a timing that has changed the maps."""
+
     def replace_response(self, d: int, response: np.ndarray) -> None:
         """Record a new response of one component."""
         self.responses[d] = response
@@ -113,12 +116,16 @@ class LaggedProducts:
         after = self._maps([k for k in self.map_axes if k > position])
         return self._noise.precision * contract_around(self._data_along_responses(), before, after)
 
+    def _weighted_responses(self) -> np.ndarray:
+        weighted, diagonals = np.zeros(self.responses.shape), lags.diagonals_of(self._time.band)
+        for response, target in zip(self.responses, weighted, strict=True):
+            lags.add_product(diagonals, self._slices.weigh(response), 1.0, target)
+        return weighted
+
     def response_gram(self) -> np.ndarray:
         """Return the responses' products with each other, under the nearest separable noise."""
         if self._response_gram is None:
-            weighted, diagonals = np.zeros(self.responses.shape), lags.diagonals_of(self._time.band)
-            for response, target in zip(self.responses, weighted, strict=True):
-                lags.add_product(diagonals, self._slices.weigh(response), 1.0, target)
+            weighted = self._weighted_responses()
             self._response_gram = np.tensordot(self.responses, weighted, ((1, 2), (1, 2)))
         return self._response_gram
 

@@ -77,7 +77,7 @@ def shear_line(state: State, products: LaggedProducts, d: int, e: int) -> ShearL
     return ShearLine(float(overlap / square), float(linear), float(np.vdot(weighted, change)))
 
 
-def shear_pairs(rng: Generator, problem: Problem, state: State, products: LaggedProducts) -> None:
+def shear_pairs(rng: Generator, problem: Problem, state: State, products: LaggedProducts) -> Timing:
     """Shear the maps and courses, in `products`, of some pairs of components with like filters.
 
     Larger components are chosen more often. The move needs exactly one map.
@@ -86,7 +86,9 @@ def shear_pairs(rng: Generator, problem: Problem, state: State, products: Lagged
     pair = (*products.map_axes, timing.time_axis)
     priors = [problem.factor_priors[k] for k in pair]
     if len(pair) != 2 or count < 2 or any(prior.name in problem.frozen for prior in priors):
-        return
+        return timing
+    if not problem.frozen.isdisjoint(timing.signed_with(pair[0])):
+        return timing
     sizes = state.amplitudes * np.linalg.norm(state.factors[timing.slice_axis], axis=0) + 1e-100
     chances = np.sqrt(np.outer(sizes, sizes)) * (1 - np.eye(count))
     for choice in rng.choice(count**2, _SHEARS_A_SWEEP, p=chances.ravel() / chances.sum()):
@@ -101,8 +103,12 @@ def shear_pairs(rng: Generator, problem: Problem, state: State, products: Lagged
         )
         laplace = problem.relevance_prior.laplace
         plane = shear.Plane(maps, courses, rest, np.zeros((count,) * 3), 1.0, laplace)
-        shear.step(rng, plane, d, e, -line.linear, line.curvature, False)
+        pull, curvature = timing.shear_terms(d, e)
+        step = shear.step(rng, plane, d, e, -line.linear - pull, line.curvature + curvature, False)
+        timing = timing.sheared(d, e, step)
+        products.retime(timing)
         products.replace(pair[0], maps.profiles.T.copy())
         products.factors[pair[1]] = courses.profiles.T.copy()
         filters = timing.filters(products.factors[timing.slice_axis][:, e], e)
         products.replace_response(e, filters @ lags.windows(courses.profiles[e], timing.lag_count))
+    return timing

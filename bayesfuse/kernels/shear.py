@@ -146,16 +146,16 @@ def conditional(plane: Plane, d: int, e: int, product: float, square: float) -> 
 @njit(cache=True)
 def step(
     rng: Generator, plane: Plane, d: int, e: int, product: float, square: float, greedy: bool
-) -> None:
-    """Shear one ordered pair of components, in place."""
+) -> float:
+    """Shear one ordered pair of components, in place, and return the size of the step."""
     line, curvature = conditional(plane, d, e, product, square)
     linear, ratio = line[0], line[7]
     if not curvature > 0:
-        return
+        return 0.0
     if greedy:
         size = linear / curvature
         if not log_density(size, line) > log_density(0.0, line):
-            return
+            return 0.0
     elif plane.first.nonnegative and plane.second.nonnegative and ratio > 0:
         size = _draw_bounded(rng, line, curvature)
     elif plane.laplace or plane.first.nonnegative or plane.second.nonnegative:
@@ -169,6 +169,7 @@ def step(
             layer[d, j] += size * layer[e, j]
         for i in range(len(layer)):
             layer[i, e] -= ratio * size * layer[i, d]
+    return size
 
 
 @njit(cache=True)

@@ -90,6 +90,26 @@ class Timing(ABC):
         """Update the variables that belong to no one component."""
         return self
 
+    def shear_terms(self, d: int, e: int) -> tuple[float, float]:
+        """Return the linear term and curvature that its priors add to a step of `sheared`."""
+        return 0.0, 0.0
+
+    def sheared(self, d: int, e: int, step: float) -> Self:
+        """Return this timing once `step` times e's map has been added to d's."""
+        return self
+
+    def redraw_unseen(self, rng: Generator, missing: np.ndarray, frozen: Set[str]) -> Self:
+        """Draw from their prior the variables that only `missing` cells depend on."""
+        return self
+
+    def signed_with(self, position: int) -> tuple[str, ...]:
+        """Return the variables that change sign with one of the factors."""
+        return ()
+
+    def profile_name(self, position: int, dim: str) -> str:
+        """Return the posterior's variable that `spread` takes as one of the factors."""
+        return f"{dim}_factor"
+
     def align(self, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Return the draws of variables whose sign is arbitrary, signed by the first component."""
         return {}

@@ -60,18 +60,11 @@ def infinite_nmf(
     data, prior = as_tensor(x), choose_order_prior(order_prior)
     hyperpriors = hyperpriors or Hyperpriors()
     shaped = dataclasses.replace(hyperpriors, relevance_shape=hyperpriors.relevance_shape or 1.0)
-    options = Options(prior.storage, True, "laplace", _noise_kinds(data, noise), shaped)
+    if not (noise == "auto" and smooth_maps.is_wavelet_map(data)):
+        noise = noise_structure.separable(data, noise, set())
+    options = Options(prior.storage, True, "laplace", noise, shaped)
     refine, signal = partial(_refine, prior, hyperpriors), partial(_signal, prior)
     return build(DECOMPOSITION, data, options, signal, {"order_prior": prior.text}, refine)
-
-
-def _noise_kinds(data: xr.DataArray, noise: str | Mapping[str, str]) -> str | Mapping[str, str]:
-    if noise == "auto" and smooth_maps.is_wavelet_map(data):
-        return noise
-    kinds = noise_structure.choose_kinds(data, noise, set())
-    if noise != "auto" and "sources" in kinds.values():
-        raise ValueError("`noise`: this model does not take 'sources'. Use 'autoregressive'.")
-    return {dim: "autoregressive" if kind == "sources" else kind for dim, kind in kinds.items()}
 
 
 def _refine(prior: OrderPrior, hyperpriors: Hyperpriors, problem: Problem) -> Problem:

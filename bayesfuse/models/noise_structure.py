@@ -89,6 +89,18 @@ def choose_kinds(
     return kinds
 
 
+def separable(
+    x: xr.DataArray, noise: str | Mapping[str, str], varying: Set[str]
+) -> str | Mapping[str, str]:
+    """Return a builder's `noise` for a model that gives all sources one spectrum."""
+    kinds = choose_kinds(x, noise, varying)
+    if "sources" not in kinds.values():
+        return noise
+    if noise != "auto":
+        raise ValueError("`noise`: this model does not take 'sources'. Use 'autoregressive'.")
+    return {dim: "autoregressive" if kind == "sources" else kind for dim, kind in kinds.items()}
+
+
 def diagonal_kinds(x: xr.DataArray, noise: str | Mapping[str, str]) -> dict[str, str]:
     """Return the kinds for a model whose components alone may link one channel to another."""
     kinds = choose_kinds(x, noise, set())

@@ -40,6 +40,27 @@ def relevance_prior(hyperpriors: Hyperpriors, laplace: bool) -> RelevancePrior:
     return RelevancePrior(float(hyperpriors.relevance_shape or VAGUE_SHAPE), float(rate), laplace)
 
 
+def _nonnegative_dims(
+    x: xr.DataArray, prior: str, request: bool | str | Sequence[str]
+) -> list[str]:
+    if prior not in ("normal", "laplace"):
+        raise ValueError(f"`prior` must be 'normal' or 'laplace', not {prior!r}.")
+    if isinstance(request, bool):
+        return list(map(str, x.dims)) if request else []
+    dims = [request] if isinstance(request, str) else list(request)
+    if unknown := [dim for dim in dims if dim not in x.dims]:
+        raise ValueError(f"`nonnegative` names the unknown dims {unknown}. Choose from {x.dims}.")
+    return dims
+
+
+def signed_normal_dims(
+    x: xr.DataArray, prior: str, nonnegative: bool | str | Sequence[str]
+) -> set[str]:
+    """Return the dims whose factors are normal, and not held to one sign."""
+    bounded = _nonnegative_dims(x, prior, nonnegative)
+    return {str(dim) for dim in x.dims if prior == "normal" and dim not in bounded}
+
+
 def choose_priors(
     x: xr.DataArray,
     dims: Sequence[str],
@@ -53,14 +74,7 @@ def choose_priors(
 
     Along the dims in `repeats`, a component's normal loadings have a learned mean.
     """
-    if prior not in ("normal", "laplace"):
-        raise ValueError(f"`prior` must be 'normal' or 'laplace', not {prior!r}.")
-    if isinstance(nonnegative, bool):
-        nonnegative = dims if nonnegative else ()
-    elif isinstance(nonnegative, str):
-        nonnegative = (nonnegative,)
-    if unknown := [dim for dim in nonnegative if dim not in dims]:
-        raise ValueError(f"`nonnegative` names the unknown dims {unknown}. Choose from {x.dims}.")
+    nonnegative = _nonnegative_dims(x, prior, nonnegative)
     laplace = prior == "laplace"
     relevance = relevance_prior(hyperpriors, laplace)
     smooth_prior = None

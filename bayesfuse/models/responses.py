@@ -12,8 +12,9 @@ from pytensor.tensor import TensorVariable
 
 from bayesfuse.data.timebase import time_step, times_of
 from bayesfuse.kernels.cp_state import Problem
+from bayesfuse.kernels.subject_maps import SubjectDelays
 from bayesfuse.kernels.timing import Timing
-from bayesfuse.models import priors
+from bayesfuse.models import hierarchy, priors
 
 PADDED_TIME = "padded_time"
 
@@ -110,10 +111,14 @@ def signal(
     timing, count = cast(Timing, problem.timing), problem.max_components
     norms = pt.sqrt(squares.sum(axis=0) + priors.SMALLEST_SQUARE)
     strength = problem.scale * priors.amplitudes(problem.relevance_prior) * norms
-    others = timing.other_axes(data.ndim)
-    maps, strength = priors.plain_factors(problem, others, strength)
-    weights = priors.khatri_rao(strength / norms, maps, count)
-    responses = (filters @ windows).reshape((count, -1))
+    others, responses = timing.other_axes(data.ndim), filters @ windows
     axes = [*others, timing.slice_axis, timing.time_axis]
-    tensor = (weights @ responses).reshape([problem.data.shape[k] for k in axes])
+    if isinstance(timing, SubjectDelays):
+        own, sizes = hierarchy.add_subject_maps(problem.factor_priors[others[0]], timing, squares)
+        strength = pm.Deterministic("strength", strength * sizes, dims="component")
+        tensor = ((own * (strength / norms)) @ responses.transpose(1, 0, 2)).transpose(1, 0, 2)
+    else:
+        maps, strength = priors.plain_factors(problem, others, strength)
+        tensor = priors.khatri_rao(strength / norms, maps, count) @ responses.reshape((count, -1))
+        tensor = tensor.reshape([problem.data.shape[k] for k in axes])
     return tensor.transpose([axes.index(k) for k in problem.user_order])

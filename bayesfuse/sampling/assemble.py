@@ -63,7 +63,7 @@ def label(
         for name in variables.keys() & {"strength", "noise_sd", "transfer"}:
             variables[name].attrs["units"] = str(blueprint.data.attrs["units"])
     if "time" in blueprint.data.dims and "units" in blueprint.data["time"].attrs:
-        for name in variables.keys() & {"delay", "delay_scale"}:
+        for name in variables.keys() & {"delay", "delay_scale", "delay_effect"}:
             variables[name].attrs["units"] = str(blueprint.data["time"].attrs["units"])
     sizes = {dim: size for v in variables.values() for dim, size in v.sizes.items()}
     coords: dict[Any, Any] = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from proof_cases import LAGGED_CASES
+from proof_cases import LAGGED_CASES, Case
 from scipy import integrate, stats
 from state_pairs import assert_same_change, pair_of
 
@@ -13,10 +13,12 @@ from bayesfuse.kernels import (
     banded,
     delay_draws,
     delay_prior,
+    effects,
     factor_draws,
     filters,
     lagged_ridges,
     lags,
+    subject_draws,
 )
 
 NAMES = [*LAGGED_CASES, "shift-average-reference-sources"]
@@ -86,7 +88,9 @@ def test_delay_with_its_loading_integrated_out(name):
     first, k = First(name), 1
     timing, prior = first.timing, first.pair.problem.factor_priors[first.slices]
     scaled, pooling = first.amplitude * first.column, prior.pooling(len(first.column))
-    if first.pair.problem.relevance_prior.laplace:
+    if getattr(timing, "loading_design", None):
+        loading = (timing.expected_loadings(0)[k] / first.amplitude, first.amplitude**-2, False)
+    elif first.pair.problem.relevance_prior.laplace:
         loading = (-1 / first.amplitude, 0.0, True)
     else:
         pull, precision = pooling * (scaled.sum() - scaled[k]), 1 - pooling
@@ -95,7 +99,7 @@ def test_delay_with_its_loading_integrated_out(name):
     one = (linear, first.of_filters.gram[0], first.of_filters.band[k, -1], np.empty(lags.TAPS))
     scale, sharing = timing.scales[0], timing.sharings[0]
     normal = (
-        scale * sharing * timing.common[k],
+        timing.expected(0)[k] + scale * sharing * timing.common[k],
         scale * np.sqrt(1 - sharing**2),
         timing.prior.bound,
     )
@@ -115,10 +119,10 @@ def test_delay_with_its_loading_integrated_out(name):
 @pytest.mark.parametrize("name", SHIFTED)
 def test_delay_scale_and_sharing(name):
     first = First(name)
-    delays, common, prior = first.timing.delays[0], first.timing.common, first.timing.prior
+    delays, centres, prior = first.timing.delays[0], first.timing.centres(0), first.timing.prior
     values = [(0.4, 0.2), (1.3, -0.8)]
     assert_same_change(
-        [delay_prior.log_density(delays, common, *value, prior) for value in values],
+        [delay_prior.log_density(delays, centres, *value, prior) for value in values],
         [first.logp(timing=first.changed(scales=s, sharings=r)) + np.log(s) for s, r in values],
     )
 
@@ -126,13 +130,15 @@ def test_delay_scale_and_sharing(name):
 @pytest.mark.parametrize("name", SHIFTED)
 def test_scale_and_sharing_when_the_delays_follow_them(name):
     first = First(name)
-    common, own = first.timing.common, np.linspace(-1.0, 1.5, first.timing.slice_count)
-    given = (first.of_filters, first.amplitude * first.column, own, common, first.timing.prior)
+    centres, own = first.timing.centres(0), np.linspace(-1.0, 1.0, first.timing.slice_count)
+    given = (first.of_filters, first.amplitude * first.column, own, centres, first.timing.prior)
     conditional, model = [], []
     for scale, sharing in ((0.3, 0.5), (0.5, -0.2)):
         sd = scale * np.sqrt(1 - sharing**2)
         moved = first.changed(
-            delays=scale * sharing * common + sd * own, scales=scale, sharings=sharing
+            delays=centres.expected + scale * sharing * centres.common + sd * own,
+            scales=scale,
+            sharings=sharing,
         )
         conditional.append(delay_draws.spread_log_density(given, scale, sharing))
         model.append(first.logp(timing=moved) + np.log(scale) + len(own) * np.log(sd))
@@ -143,11 +149,15 @@ def test_scale_and_sharing_when_the_delays_follow_them(name):
 def test_common_delay(name):
     first = First(name)
     timing = first.timing
-    means, precision = delay_prior.common_conditional(timing.delays, timing.scales, timing.sharings)
+    expected = np.array([timing.expected(d) for d in range(2)])
+    given = (timing.scales, timing.sharings)
+    means, precision = delay_prior.common_conditional(timing.delays - expected, *given)
     conditional, model = [], []
     for common in (timing.common, first.pair.other.timing.common):
-        given = (timing.scales, timing.sharings, timing.prior.bound)
-        corrections = [delay_prior.bound_correction(value, *given) for value in common]
+        corrections = [
+            delay_prior.bound_correction(value, own, *given, timing.prior.bound)
+            for value, own in zip(common, expected.T, strict=True)
+        ]
         conditional.append(sum(corrections) - precision * np.sum((common - means) ** 2) / 2)
         model.append(first.logp(timing=replace(timing, common=common)))
     assert_same_change(conditional, model)
@@ -213,4 +223,52 @@ def test_shear(name, monkeypatch):
         penalty = pair.penalty(space, maps) + pair.penalty(time, courses)
         conditional.append(step * (line.linear - line.curvature * step / 2) - penalty)
         model.append(pair.logp(factors=pair.with_factors({space: maps, time: courses})))
+    assert_same_change(conditional, model)
+
+
+GROUPED = [name for name in SHIFTED if "delay_by" in LAGGED_CASES.get(name, Case({})).options]
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_effects_that_carry_the_delays_along(name):
+    first, conditional, model = First(name), [], []
+    timing = first.timing.with_rows(0, delays=first.timing.delays[0] / 2)
+    for step in (0.0, 0.2):
+        moved = timing.with_rows(0, delay_effects=timing.delay_effects[0] * (1 - step))
+        moved = moved.with_rows(0, delays=timing.delays[0] + moved.expected(0) - timing.expected(0))
+        conditional.append(
+            moved.joint_terms(first.of_filters, 0, first.amplitude * first.column)[0]
+        )
+        model.append(first.logp(timing=moved))
+    assert_same_change(conditional, model)
+
+
+def test_spread_with_the_effects_integrated_out():
+    first, conditional, model = First("shift-subjects"), [], []
+    design = first.timing.loading_design
+    evidence, weights = design.evidence(first.column, 1.0), first.timing.loading_effects[0]
+    for spread in (0.3, 1.1):
+        spreads = np.array([spread, first.timing.loading_spreads[0, 1]])
+        sds = design.sds(spreads)
+        marginal = effects.spread_log_density(np.log(spread), (evidence, sds, design.terms == 0))
+        volume = np.log(effects.conditional(evidence, sds)[0][:, -1]).sum()
+        conditional.append(marginal + volume + effects.log_proposal(evidence, sds, weights))
+        moved = first.timing.with_rows(0, loading_spreads=spreads)
+        model.append(first.logp(timing=moved) + np.log(spread))
+    assert_same_change(conditional, model)
+
+
+@pytest.mark.parametrize("name", ["shift-subjects", "shift-subjects-bad-channel"])
+def test_subjects_maps(name):
+    pair, conditional, model = pair_of(name), [], []
+    timing, amplitudes = pair.state.timing, pair.state.amplitudes
+    linear, grams = pair.products.pulls(pair.state.factors[timing.map_axis] * amplitudes)
+    for other in (timing, pair.other.timing):
+        own = other.deviations.transpose(1, 2, 0) * other.variations * amplitudes
+        density = np.sum(own * (linear - pair.products.weigh(own @ grams) / 2))
+        for value in np.log(other.variations):
+            density += subject_draws.variation_log_density(value, (0.0, 0.0, 1.0, 0.0))
+        conditional.append(density - np.sum(other.deviations**2) / 2)
+        moved = replace(timing, deviations=other.deviations, variations=other.variations)
+        model.append(pair.logp(timing=moved))
     assert_same_change(conditional, model)

@@ -51,7 +51,7 @@ def check_format(attrs: Mapping[Any, Any]) -> None:
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a file to write, which takes the place of `path` only once it is complete."""
     target = Path(path)
-    unfinished = target.with_name(f".{target.name}.{os.getpid()}")
+    unfinished = target.with_name(f".{os.getpid()}.{target.name}")
     try:
         yield unfinished
         unfinished.replace(target)

@@ -50,7 +50,7 @@ def from_mne(recording: Any, picks: Any, borrow: bool) -> xr.DataArray:
     if not isinstance(recording, mne.Evoked | BaseTFR):
         _blank_bad_spans(tensor, recording)
     tensor = tensor.transpose(..., "trial", missing_dims="ignore")
-    return _on_one_scale(tensor, is_power=isinstance(recording, BaseTFR))
+    return on_one_scale(tensor, is_power=isinstance(recording, BaseTFR))
 
 
 def _view_of(epochs: Any) -> xr.DataArray | None:
@@ -69,7 +69,7 @@ def _view_of(epochs: Any) -> xr.DataArray | None:
     coords |= _trials(epochs, taken={*map(str, coords), "channel_scale"})
     values = epochs.get_data(copy=False)[:, picks[0] : picks[-1] + 1]
     tensor = xr.DataArray(values, coords, ("trial", "channel", "time"))
-    return _on_one_scale(tensor.transpose(..., "trial"), is_power=False)
+    return on_one_scale(tensor.transpose(..., "trial"), is_power=False)
 
 
 def _is_bad(description: str) -> bool:
@@ -136,7 +136,8 @@ def _blank_bad_spans(tensor: xr.DataArray, recording: Any) -> None:
                 piece[np.isin(recording.ch_names, named), first:stop] = np.nan
 
 
-def _on_one_scale(tensor: xr.DataArray, is_power: bool) -> xr.DataArray:
+def on_one_scale(tensor: xr.DataArray, is_power: bool) -> xr.DataArray:
+    """Name the units of one type of channel, or divide mixed types by their own sizes."""
     types = tensor["channel_type"].values
     if len(set(types)) == 1:
         units = None if is_power else DEFAULTS["si_units"].get(types[0])

@@ -10,7 +10,9 @@ from scipy.signal import lfilter
 from bayesfuse.data.simulated_modalities import modalities as modalities
 from bayesfuse.data.simulated_oscillations import oscillations as oscillations
 from bayesfuse.data.simulated_sources import slcm as slcm
-from bayesfuse.data.simulation import Seed, Simulation
+from bayesfuse.data.simulated_studies import fmri as fmri
+from bayesfuse.data.simulated_studies import study as study
+from bayesfuse.data.simulation import Seed, Simulation, bump, two_lobes
 from bayesfuse.data.tensor import as_tensor
 
 _EEG_CHANNELS = (
@@ -108,16 +110,6 @@ def cp(
     return Simulation(data.where(rng.random(shape) >= missing), truth)
 
 
-def _bump(times: np.ndarray, centre: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
-    return np.exp(-(((times - centre) / width) ** 2) / 2)
-
-
-def _two_lobes(
-    times: np.ndarray, peak: float | np.ndarray, width: float | np.ndarray
-) -> np.ndarray:
-    return _bump(times, peak, width) - 0.6 * _bump(times, peak - 7 / 3 * width, width)
-
-
 def _white_epochs(rng: np.random.Generator, shape: Sequence[int]) -> xr.DataArray:
     noise = as_tensor(rng.standard_normal(shape), ("channel", "time", "trial"))
     return noise.assign_coords(time=("time", np.arange(shape[1]) / shape[1], {"units": "s"}))
@@ -154,7 +146,7 @@ def shift_cp(
     rng = np.random.default_rng(random_seed)
     noise = _white_epochs(rng, shape)
     times, peaks = noise["time"].values, 0.3 + 0.45 * (np.arange(rank) + rng.random(rank)) / rank
-    waves = partial(_two_lobes, peak=peaks, width=rng.uniform(0.02, 0.045, rank))
+    waves = partial(two_lobes, peak=peaks, width=rng.uniform(0.02, 0.045, rank))
     factors = {
         "channel": rng.standard_normal((shape[0], rank)),
         "time": waves(times[:, None]),
@@ -186,7 +178,7 @@ def echoes(
     """
     rng = np.random.default_rng(random_seed)
     noise = _white_epochs(rng, shape)
-    times, wave = noise["time"].values[:, None], partial(_two_lobes, peak=0.35, width=0.02)
+    times, wave = noise["time"].values[:, None], partial(two_lobes, peak=0.35, width=0.02)
     onset, gap, size = rng.uniform((0, 0.05, 0.3), (0.04, 0.15, 1), (shape[2], 1, 3)).transpose(
         2, 0, 1
     )
@@ -229,7 +221,7 @@ def eeg(
     info = mne.create_info(names, sfreq, "eeg").set_montage("easycap-M1")
     positions = np.array([channel["loc"][:3] for channel in info["chs"]])
     distances = np.linalg.norm(positions[:, None] - positions, axis=2)
-    spatial = np.linalg.cholesky(0.97 * _bump(distances, 0.0, 0.07) + 0.03 * np.eye(len(names)))
+    spatial = np.linalg.cholesky(0.97 * bump(distances, 0.0, 0.07) + 0.03 * np.eye(len(names)))
 
     alpha = 0.93 * np.exp(2j * np.pi * 10 / sfreq)
     poles, zeros = [0.95, alpha, alpha.conjugate()], [0.75 * alpha, 0.75 * alpha.conjugate()]
@@ -242,7 +234,7 @@ def eeg(
     epochs = mne.EpochsArray(1e-5 * noise / noise.std(), info, events, -0.2, kinds, verbose="error")
 
     times = epochs.times
-    maps = [_bump(distances[names.index(name)], 0.0, 0.06) for name in ("Pz", "Oz", "Fz")]
+    maps = [bump(distances[names.index(name)], 0.0, 0.06) for name in ("Pz", "Oz", "Fz")]
     loadings = rng.normal(1.0, 0.5, (n_trials, 3))
     loadings[:, 0] += targets - 0.5
     factors = {"channel": np.transpose(maps), "time": _evoked(times[:, None]), "trial": loadings}
@@ -255,8 +247,8 @@ def eeg(
 
 def _evoked(times: np.ndarray) -> np.ndarray:
     """Return the parietal, occipital and frontal waves along the last axis."""
-    positive = _bump(times, np.array([0.4, 0.1, 0.55]), np.array([0.07, 0.02, 0.06]))
-    negative = _bump(times, np.array([0.0, 0.17, 0.26]), np.array([1.0, 0.025, 0.035]))
+    positive = bump(times, np.array([0.4, 0.1, 0.55]), np.array([0.07, 0.02, 0.06]))
+    negative = bump(times, np.array([0.0, 0.17, 0.26]), np.array([1.0, 0.025, 0.035]))
     return positive * [1.0, 0.7, 0.7] - negative * [0.0, 1.0, 1.0]
 
 
@@ -286,7 +278,7 @@ def planted_erp(
     noise = as_tensor(background, dims=("channel", "time", "trial"))
     samples = (noise - noise.mean(("time", "trial"))).fillna(0.0).values.reshape(len(noise), -1)
     times = noise["time"].values - noise["time"].values[0]
-    wave = partial(_two_lobes, peak=0.48, width=0.03)
+    wave = partial(two_lobes, peak=0.48, width=0.03)
     factors = {
         "channel": samples @ rng.standard_normal((samples.shape[1], 1)),
         "time": wave(times[:, None]),

@@ -13,3 +13,13 @@ class Simulation(NamedTuple):
 
     data: xr.DataArray
     truth: xr.Dataset
+
+
+def bump(times: np.ndarray, centre: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
+    """Return a Gaussian of height one."""
+    return np.exp(-(((times - centre) / width) ** 2) / 2)
+
+
+def two_lobes(times: np.ndarray, peak: float | np.ndarray, width: float | np.ndarray) -> np.ndarray:
+    """Return a peak that follows a smaller trough."""
+    return bump(times, peak, width) - 0.6 * bump(times, peak - 7 / 3 * width, width)

@@ -1,11 +1,14 @@
 """Any supported input as one checked, labelled array."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from bayesfuse.data.subjects import join_subjects
 
 # The posterior has dims of these names.
 RESERVED_DIMS = ("chain", "draw", "component", "order")
@@ -18,6 +21,8 @@ def as_tensor(obj: Any, dims: Sequence[str] | None = None, picks: Any = None) ->
     ----------
     obj : DataArray, ndarray, masked array, DataFrame, or MNE Epochs, Raw, Evoked or TFR
         The data, which are never changed. A DataFrame's index and column levels become dims.
+        A dict of those, by subject, gives all their trials with the coordinate `subject`, or
+        without trials a dim `subject`. A channel that is bad in a subject is NaN there.
     dims : sequence of str, optional
         A name for each axis; required for a bare array. For a DataArray or an MNE object, its
         own dims in the order wanted. For a long table, the columns that label its one column
@@ -58,6 +63,9 @@ def _as_tensor(obj: Any, dims: Sequence[str] | None, picks: Any, borrow: bool) -
         from bayesfuse.data.recordings import from_mne
 
         tensor, picks = from_mne(obj, picks, borrow), None
+    elif isinstance(obj, dict):
+        read = partial(_as_tensor, dims=None, picks=picks, borrow=picks is None)
+        tensor, picks = join_subjects(obj, read), None
     elif isinstance(obj, xr.DataArray):
         tensor = without_multiindex(obj)
     elif isinstance(obj, pd.DataFrame | pd.Series):
@@ -67,7 +75,7 @@ def _as_tensor(obj: Any, dims: Sequence[str] | None, picks: Any, borrow: bool) -
     else:
         raise TypeError(
             f"The data are a {type(obj).__name__}. Pass a DataArray, an array with `dims`, a "
-            "DataFrame, or MNE Epochs, Raw, Evoked or TFR."
+            "DataFrame, MNE Epochs, Raw, Evoked or TFR, or a dict of those by subject."
         )
     _check_dims(tensor.dims)
     if names is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfuse.kernels import activity, matching
+from bayesfuse.kernels import activity, matching, smooth_noise
 from bayesfuse.kernels.ard import weights_name
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.products import compose, hadamard
@@ -124,7 +124,8 @@ def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
             profiles[k], norms = matching.unit_columns(profiles[k][:, prior.knots])
             seen = seen * norms
     whitened, sparsity = activity.measure(profiles, seen, problem.unit_noise, draws, problem.gaps)
-    detectability, share = whitened / problem.threshold, strengths**2 / total[:, None]
+    detectability = whitened / smooth_noise.thresholds(problem, draws)
+    share = strengths**2 / total[:, None]
     return {"detectability": detectability, "signal_share": share, "sparsity": sparsity}
 
 

@@ -1,6 +1,6 @@
 """When each component came in each trial, and how large it was."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from scipy.stats import rankdata
 from bayesfuse.data.timebase import time_step, times_of
 from bayesfuse.kernels import cp_draws, lags
 from bayesfuse.kernels.peaks import refined_peaks
+from bayesfuse.kernels.subject_maps import SUBJECT_FACTOR
+from bayesfuse.models.design import SUBJECT
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit
 
@@ -34,12 +36,35 @@ def peak_site(fit: Fit, component: int) -> dict[str, int]:
     return {dim: int(np.abs(mean.values).argmax()) for dim, mean in zip(others, means, strict=True)}
 
 
+def _at_site(fit: Fit, component: int, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return (draw, 1 or slice): the maps' value at the `peak_site`, each subject's if it has one."""
+    product = np.ones((len(draws["strength"]), 1))
+    for dim, position in peak_site(fit, component).items():
+        if SUBJECT_FACTOR in draws:
+            subjects = fit.settings["delay_by"][SUBJECT]["codes"]
+            return draws[SUBJECT_FACTOR][:, subjects, position, 0]
+        product = product * draws[f"{dim}_factor"][:, position]
+    return product
+
+
+def _course_peaks(fit: Fit, draws: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return (draw, 1): the place of one time course's peak, and its height at a unit loading."""
+    places, heights = _own_peaks([draws["time_factor"].transpose(2, 0, 1)])
+    timing = fit.timing()
+    return places.T, heights.T * (
+        cp_draws.gains(timing, draws, fit.dims) if timing else draws["strength"]
+    )
+
+
+def peak_gains(fit: Fit, component: int) -> np.ndarray:
+    """Return (draw, 1 or slice): what turns a loading into a peak amplitude."""
+    draws = fit.select(component=[component]).draws()
+    return _course_peaks(fit, draws)[1] * _at_site(fit, component, draws)
+
+
 def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
     """Return draws of each slice's peak latency and amplitude, and of its delay if it has one."""
     dim, timing, draws = slice_dim(fit), fit.timing(), fit.select(component=[component]).draws()
-    at_site = np.ones(len(draws["strength"]))
-    for other, position in peak_site(fit, component).items():
-        at_site = at_site * draws[f"{other}_factor"][:, position, 0]
     times = times_of(fit.data)
     if timing and "delay" not in draws:
         envelope = fit.profile("time").sel(component=component).mean(SAMPLE_DIMS).values
@@ -49,13 +74,13 @@ def single_trials(fit: Fit, component: int) -> dict[str, np.ndarray]:
         latencies = np.interp(max(first - 1, 0) + places, np.arange(len(times)), times)
         found = {"delay": latencies - latencies.mean(axis=1, keepdims=True)}
     else:
-        places, heights = _own_peaks([draws["time_factor"].transpose(2, 0, 1)])
-        gains = cp_draws.gains(timing, draws, fit.dims) if timing else draws["strength"]
-        heights = heights.T * gains * draws[f"{dim}_factor"][..., 0]
+        places, heights = _course_peaks(fit, draws)
+        heights = heights * draws[f"{dim}_factor"][..., 0]
         found = {"delay": draws["delay"][..., 0]} if timing else {}
-        latencies = np.interp(places.T, np.arange(len(times)), times)
+        latencies = np.interp(places, np.arange(len(times)), times)
         latencies = latencies + found.get("delay", np.zeros(heights.shape))
-    return found | {"peak_latency": latencies, "peak_amplitude": at_site[:, None] * heights}
+    heights = heights * _at_site(fit, component, draws)
+    return found | {"peak_latency": latencies, "peak_amplitude": heights}
 
 
 def _own_peaks(groups: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

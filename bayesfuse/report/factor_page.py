@@ -5,17 +5,36 @@ from typing import Any
 import pandas as pd
 
 from bayesfuse.posterior import diagnostics
+from bayesfuse.posterior.contrasts import contrast_table
 from bayesfuse.report import findings, plot
 from bayesfuse.report.html import embed
+from bayesfuse.report.labels import unit_of
+from bayesfuse.report.latency import time_unit
 from bayesfuse.sampling.fit import Fit
+
+_OPENING_CONTRASTS = 3
 
 
 def _timing(fit: Fit, component: int, covariate: Any) -> dict[str, Any]:
-    has_filters = "trial_filter" in fit.posterior
+    if fit.settings["slice_dim"] == "voxel":
+        sentence, figure = (
+            findings.delay_map_sentence(fit, component),
+            plot.delays(fit.idata, component),
+        )
+    else:
+        sentence = findings.latency_sentence(fit, component, covariate)
+        figure = plot.latencies(fit.idata, component, covariate)
+    contrasts = contrast_table(fit.idata, component)
+    delays = contrasts[contrasts["quantity"] == "delay"][:_OPENING_CONTRASTS]
     return {
-        "sentence": findings.latency_sentence(fit, component, covariate),
-        "figure": embed(plot.latencies(fit.idata, component, covariate)),
-        "filters": embed(plot.filters(fit.idata, component)) if has_filters else None,
+        "sentence": sentence,
+        "opening": [findings.contrast_sentence(fit, row) for row in delays.itertuples()],
+        "figure": embed(figure),
+        "filters": embed(plot.filters(fit.idata, component))
+        if "trial_filter" in fit.posterior
+        else None,
+        "contrasts": contrasts,
+        "units": {"delay": time_unit(fit), "amplitude": unit_of(fit.data)},
     }
 
 
@@ -30,7 +49,11 @@ def contents(fit: Fit, agreement: pd.DataFrame, covariate: Any) -> dict[str, Any
     return {
         "descriptions": {k: findings.describe(fit, k, agreement) for k in agreement.index},
         "figures": {k: embed(plot.components(idata, k)) for k in agreement.index},
-        "sentences": [timing["sentence"] for timing in timings.values()][:1],
+        "sentences": [
+            text
+            for own in list(timings.values())[:1]
+            for text in (own["sentence"], *own["opening"])
+        ],
         "cautions": [
             f"Components {pair.first} and {pair.second} largely cancel each other (cosine "
             f"{pair.cosine:.2f}). Their strengths are inflated; read only their sum."

@@ -8,7 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesfuse.data.maps import PLANE, plane_dim
+from bayesfuse.data.voxels import grid_of
 from bayesfuse.posterior.components import INTERVAL
+from bayesfuse.posterior.delay_maps import delay_map
 from bayesfuse.posterior.latency import delay_draws, slice_dim
 from bayesfuse.report.images import image_axes
 from bayesfuse.report.labels import entry_name, number, unit_of
@@ -75,7 +77,10 @@ def timed_components(fit: Fit, agreement: pd.DataFrame) -> list[int]:
         component
         for component in fit.active_components()
         if len(agreement["found_by"][component]) * 2 > fit.posterior.sizes["chain"]
-        and not _dominant_trials(loadings.sel(component=component).values)
+        and (
+            slice_dim(fit) == "voxel"
+            or not _dominant_trials(loadings.sel(component=component).values)
+        )
     ]
 
 
@@ -92,6 +97,30 @@ def latency_sentence(fit: Fit, component: int, covariate: Any) -> str:
         sentence += f", and a rank correlation with {name} of "
         sentence += correlation_in_words(fit, component, covariate)
     return f"{sentence}."
+
+
+def delay_map_sentence(fit: Fit, component: int) -> str:
+    """Return how many voxels' delays the data inform, and how far those range."""
+    unit, delays = time_unit(fit), delay_map(fit.idata, component)["delay"].dropna("voxel")
+    if delays.size < 2:
+        return f"The data inform no delay of component {component}."
+    lower, upper = np.quantile(delays, INTERVAL)
+    return (
+        f"The data inform the delay of component {component} in {delays.size} voxels, and 90% of "
+        f"those lie between {unit.format(lower)} and {unit.format(upper)}."
+    )
+
+
+def contrast_sentence(fit: Fit, row: Any) -> str:
+    """Return one row of `contrast_table`, for a delay, in words."""
+    unit = time_unit(fit)
+    lower, upper = (number(unit.scale * value) for value in (row.lower, row.upper))
+    return (
+        f"For {row.coordinate} {row.contrast}, the delay of component {row.component} differs by "
+        f"{unit.format(row.mean)} (90% interval {lower} to {upper}; later with probability "
+        f"{'above 0.99' if row.p_positive > 0.99 else format(max(row.p_positive, 0.01), '.2f')}"
+        f"{' or less' * int(row.p_positive < 0.01)})."
+    )
 
 
 def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
@@ -114,6 +143,8 @@ def describe(fit: Fit, component: int, agreement: pd.DataFrame) -> str:
             hertz = None if "frequency" in fit.dims else _rhythm(mean, coordinate)
             when = f"peaks at {entry_name(coordinate, peak)}"
             clauses.insert(0, f"oscillates at {hertz:.3g} Hz" if hertz else when)
+        elif grid := grid_of(coordinate):
+            places.append(f"({', '.join(f'{mm:z.0f}' for mm in grid.position(peak))}) mm")
         elif axes := image_axes(coordinate):
             places += [f"{name} {coordinate[name].values[peak]:g}" for name in axes]
         elif dim != "trial":

@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from bayesfuse.data.maps import plane_dims
+from bayesfuse.data.voxels import grid_of
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.posterior.residuals import residual_check
 from bayesfuse.posterior.signal import reconstruct
+from bayesfuse.report.brain import delays, draw_slices
 from bayesfuse.report.fusion_plots import (
     correlations,
     fusion_errors,
@@ -38,6 +40,7 @@ __all__ = [
     "average",
     "components",
     "correlations",
+    "delays",
     "filters",
     "flows",
     "fusion_errors",
@@ -55,6 +58,7 @@ __all__ = [
 ]
 
 _MOST_TRACES = 7
+_AVERAGED_DRAWS_A_CHAIN = 25
 
 
 @styled
@@ -113,6 +117,9 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
                 figure.colorbar(image, ax=ax, ticks=[-1, 0, 1], shrink=0.6, aspect=12)
             elif dim in plane:
                 draw_component_plane(ax, part, component)
+            elif grid := grid_of(profile.coordinate):
+                mean = profile.draws.mean(axis=(0, 1))
+                draw_slices(ax, grid, mean, mean, profile.label)
             elif image_axes(profile.coordinate):
                 draw_image(ax, profile.coordinate, profile.draws.mean(axis=(0, 1)), profile.label)
             else:
@@ -239,10 +246,13 @@ def average(idata: xr.DataTree) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    data = Fit(idata).data
+    fit = Fit(idata)
+    data = fit.data
     if not {"time", "trial"} <= set(data.dims):
         raise ValueError(f"An average needs the dims time and trial, but these are {data.dims}.")
-    unit, signal = unit_of(data), reconstruct(idata).where(data.notnull())
+    draws = fit.posterior["draw"].values
+    few = fit.select(draw=draws[:: -(-len(draws) // _AVERAGED_DRAWS_A_CHAIN)].tolist())
+    unit, signal = unit_of(data), reconstruct(few.idata).where(data.notnull())
     figure, axes = plt.subplots(1, 3, figsize=(WIDTH, 2.4), sharey=True)
     parts = {"Data": data, "Fitted signal": signal, "Residual": data - signal}
     for ax, (title, part) in zip(axes, parts.items(), strict=True):

@@ -1,0 +1,57 @@
+"""What noise that is smooth over voxels adds to the noise threshold.
+
+The likelihood takes voxels as independent, as a voxelwise regression does. Smooth noise has more
+variance along smooth maps, so it can give a component with such a map a larger strength.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesfuse.kernels import cp_state
+from bayesfuse.kernels.cp_state import Problem, State
+from bayesfuse.kernels.matching import unit_columns
+
+# Draws are measured in this many blocks. For up to 4, 6 or 8 chains no block spans two of them.
+_BLOCKS = 24
+
+
+def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray | float:
+    """Return each draw's and component's noise threshold."""
+    axes = problem.unit_noise.axes
+    voxels = [k for k, axis in enumerate(axes) if axis.dim == "voxel" and axis.names]
+    # Where the order is a variable, no threshold decides it.
+    if not voxels or axes[voxels[0]].correlated or problem.order_prior is not None:
+        return problem.threshold
+    position, complete = voxels[0], problem._replace(gaps=None)
+    count = len(draws["strength"])
+    variances = np.empty(draws["strength"].shape)
+    for block in np.split(np.arange(count), -(-np.arange(1, _BLOCKS) * count // _BLOCKS)):
+        if len(block):
+            values = {name: own[block[len(block) // 2]] for name, own in draws.items()}
+            variances[block] = _map_variances(
+                problem, cp_state.from_values(complete, values), position
+            )
+    others = sum(math.sqrt(a.rank) for k, a in enumerate(axes) if k != position and a.rank > 1)
+    return problem.threshold + (np.sqrt(np.maximum(variances, 1)) - 1) * others
+
+
+def _map_variances(problem: Problem, state: State, position: int) -> np.ndarray:
+    """Return the whitened residual's variance along each component's map, over its mean."""
+    residual = state.data - state.signal()
+    if problem.gaps:
+        residual[problem.gaps.missing] = 0.0
+    rows = np.moveaxis(state.noise.whiten(residual), position, 0)
+    repeated = sum(size > 1 for size in rows.shape) > 2
+    rows, axis = rows.reshape(len(rows), -1), state.noise.axes[position]
+    total = np.vdot(rows, rows)
+    maps, _ = unit_columns(axis.whiten(state.factors[position], 0))
+    variances = axis.rank * np.sum((maps.T @ rows) ** 2, axis=1) / total
+    if repeated:
+        return variances
+    # In a matrix a component absorbs all the noise along its map. So take the variance along the
+    # smoothest maps, as the sum of a voxel's squared correlations with all others implies it.
+    gram = rows.T @ rows if rows.shape[1] < len(rows) else rows @ rows.T
+    overlap = axis.rank * np.vdot(gram, gram) / total**2 - axis.rank / rows.shape[1]
+    return np.maximum(variances, 1 + 2**1.5 * (overlap - 1))

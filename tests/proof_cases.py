@@ -55,6 +55,7 @@ class Case(NamedTuple):
         missing = self.missing()
         if values is None:
             values = 2 * np.random.default_rng(0).standard_normal(missing.shape)
+            values += np.roll(values, 1, axis=0) * (self.sizes == VOXELS)
         data = bf.as_tensor(np.where(missing, np.nan, values), [dim for dim, _ in self.sizes])
         if self.builder != "cp":
             data = data.assign_coords(time=STEP * data["time"])
@@ -77,6 +78,8 @@ WHITE = {"noise": "white"}
 # "auto" chooses these on data of a real size.
 LEARNED = {"noise": {"channel": "covariance", "time": "autoregressive", "trial": "variance"}}
 SOURCES = {"noise": {"channel": "covariance", "time": "sources", "trial": "variance"}}
+SMOOTH = {"noise": {"voxel": "smooth", "time": "autoregressive", "trial": "variance"}}
+VOXELS = (("voxel", 5), ("time", 6), ("trial", 4))
 MAIN_CASES = {
     "normal": Case(WHITE),
     "laplace": Case(WHITE | {"prior": "laplace"}),
@@ -95,6 +98,7 @@ CASES = MAIN_CASES | {
     "blank-samples-learned": Case(LEARNED, "samples"),
     "nonnegative-laplace-sources": Case(SOURCES | {"prior": "laplace", "nonnegative": "channel"}),
     "many-sources": Case(SOURCES, sizes=(("channel", 10), ("time", 4), ("trial", 3))),
+    "smooth-absent": Case(SMOOTH, "slices", VOXELS),
     "matrix": Case({"noise": {"channel": "variance"}}, sizes=(("time", 6), ("channel", 4))),
     "four-way": Case(LEARNED, sizes=(("time", 4), ("subject", 3), ("channel", 2), ("trial", 2))),
 }
@@ -117,6 +121,7 @@ LAGGED_CASES = MAIN_LAGGED_CASES | {
     "shift-covariate-sources": Case(SOURCES).shifted(delay_by=["condition", "speed"]),
     "shift-subjects-bad-channel": Case(WHITE, "channel").shifted(delay_by=["speed", "subject"]),
     "shift-subjects-nonnegative": Case(WHITE).shifted(delay_by=["subject"], nonnegative=True),
+    "shift-smooth-missing": Case(SMOOTH, "cell blocks", VOXELS).shifted(delay_dim="voxel"),
     "conv-nonnegative-missing": Case(LEARNED, "cell samples").filtered(nonnegative="trial"),
     "conv-laplace": Case(WHITE).filtered(prior="laplace"),
 }

@@ -138,7 +138,7 @@ def _check_grid(first: Any, image: Any, name: str) -> None:
     remedy = "Register and resample it first, as with nilearn.image.resample_to_img."
     if image.shape[:3] != first.shape[:3]:
         raise ValueError(
-            f"{name} is on a grid of shape {image.shape[:3]}, and run 0 on {first.shape[:3]}. {remedy}"
+            f"{name} is on a grid of {image.shape[:3]}, and run 0 on {first.shape[:3]}. {remedy}"
         )
     if not np.allclose(image.affine, first.affine, rtol=0, atol=_SAME_PLACE_MM):
         raise ValueError(f"{name} is on another grid than run 0: their affines differ. {remedy}")
@@ -196,7 +196,7 @@ def _trials(
         tables.append(run_tables.read_events(table, f"`events[{k}]`").assign(run=k))
         if (last := tables[-1]["onset"].max()) >= volumes[k] * t_r:
             raise ValueError(
-                f"`events[{k}]` has an onset at {last:g}, but its run lasts {volumes[k] * t_r:g} s. "
+                f"`events[{k}]` has an onset at {last:g}, in a run of {volumes[k] * t_r:g} s. "
                 "Give onsets in seconds, and check `t_r`."
             )
     trials = pd.concat(tables, ignore_index=True)

@@ -111,9 +111,11 @@ def slice_linear(
         return linear[k]
     others, taps = np.zeros(linear.shape[1]), np.empty(TAPS)
     for n in range(max(0, k - reach), min(len(band), k + reach + 1)):
-        first = interpolate(len(others) // 2 + delays[n], taps)
-        for m in range(TAPS):
-            others[first + m] += (n != k) * banded.entry(band, k, n) * loadings[n] * taps[m]
+        weight = (n != k) * banded.entry(band, k, n)
+        if weight:
+            first = interpolate(len(others) // 2 + delays[n], taps)
+            for m in range(TAPS):
+                others[first + m] += weight * loadings[n] * taps[m]
     return linear[k] - np.dot(gram[0], others)
 
 
@@ -163,8 +165,10 @@ def loading_terms(likelihood: Likelihood, delays: np.ndarray) -> tuple[np.ndarra
         firsts[k] = interpolate(linear.shape[1] // 2 + delays[k], taps[k])
         pulls[k] = banded.inner(taps[k], linear[k, firsts[k] :])
         for n in range(max(0, k - reach), k + 1):
-            overlap = _bilinear(gram[0], firsts[k], taps[k], firsts[n], taps[n])
-            precision[k, reach - k + n] = band[k, reach - k + n] * overlap
+            weight = band[k, reach - k + n]
+            if weight:
+                overlap = _bilinear(gram[0], firsts[k], taps[k], firsts[n], taps[n])
+                precision[k, reach - k + n] = weight * overlap
     return pulls, precision
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayesfuse.kernels import banded
 from bayesfuse.kernels.noise import Noise
-from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis
+from bayesfuse.kernels.noise_axes import AutoregressiveAxis, WhiteAxis
 from bayesfuse.kernels.products import Contraction, hadamard, khatri_rao, unfold
 
 # Below this share of missing cells, a sparse product over them beats a dense one over all.
@@ -74,9 +74,14 @@ class ObservedSums:
         return sums
 
 
-def _slab_shape(noise: Noise) -> tuple[int, int, int]:
-    sizes = {type(axis): len(axis.present) for axis in noise.axes}
-    return -1, sizes.get(CovarianceAxis, 1), sizes.get(AutoregressiveAxis, 1)
+def _correlated_axes(noise: Noise) -> list[WhiteAxis]:
+    """Return the axes of space and of time. One that is not correlated counts as of size 1."""
+    found = {isinstance(a, AutoregressiveAxis): a for a in noise.axes if a.correlated}
+    return [found.get(in_time, WhiteAxis("", np.ones(1, bool))) for in_time in (False, True)]
+
+
+def _slab_shape(noise: Noise) -> tuple[int, ...]:
+    return -1, *(len(axis.present) for axis in _correlated_axes(noise))
 
 
 def _find_blocks(missing: np.ndarray) -> Blocks:
@@ -123,7 +128,7 @@ def _impute(
     sample_band: np.ndarray,
 ) -> None:
     reach, size = sample_band.shape[1] - 1, residual.shape[2]
-    mixed = np.empty(size)
+    mixed, span = np.empty(size), channel_band.shape[1] - 1
     for block, slab_index in enumerate(blocks.slabs):
         slab = residual[slab_index]
         channels, samples = _rectangle(blocks, block)
@@ -131,9 +136,9 @@ def _impute(
         step = np.zeros((len(channels), len(samples)))
         for i, channel in enumerate(channels):
             mixed[:] = 0.0
-            for other in range(len(slab)):
+            for other in range(max(0, channel - span), min(len(slab), channel + span + 1)):
                 weight, series = banded.entry(channel_band, channel, other), slab[other]
-                for t in range(size):
+                for t in range(size if weight else 0):
                     mixed[t] += weight * series[t]
             for j, sample in enumerate(samples):
                 for t in range(max(0, sample - reach), min(size, sample + reach + 1)):
@@ -163,11 +168,8 @@ def _impute(
 
 def _precisions(noise: Noise) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each slab's precision, and the bands along its channels and its samples."""
-    bands = {type(axis): axis.band for axis in noise.axes}
     levels = khatri_rao([axis.band for axis in noise.axes if not axis.correlated], 1)
-    channels, samples = (
-        bands.get(kind, np.ones((1, 1))) for kind in (CovarianceAxis, AutoregressiveAxis)
-    )
+    channels, samples = (axis.band for axis in _correlated_axes(noise))
     return noise.precision * levels[:, 0], channels, samples
 
 

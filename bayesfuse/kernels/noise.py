@@ -85,7 +85,7 @@ class Noise:
         """Multiply a tensor, which is zero in absent slices, by the precision."""
         for position, axis in enumerate(self.axes):
             if axis.correlated:
-                tensor = axis.whiten(axis.whiten(tensor, position), position, transpose=True)
+                tensor = axis.weigh_along(tensor, position)
             elif axis.names:
                 tensor = tensor * axis.levels(position, tensor.ndim)
         return tensor

@@ -14,6 +14,9 @@ from scipy.linalg.lapack import dtrtri
 from bayesfuse.kernels import autoregression, banded
 from bayesfuse.kernels.products import column_dots
 
+# Up to this length, one dense product with many series is faster than filtering them twice.
+_LONGEST_DENSE = 160
+
 
 def along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
     """Shape a vector so that it broadcasts along one axis."""
@@ -77,6 +80,10 @@ class WhiteAxis:
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         """Multiply one axis of a tensor by a square root of the precision matrix."""
         return tensor * np.sqrt(self.levels(axis, tensor.ndim))
+
+    def weigh_along(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        """Multiply one axis of a tensor by the precision matrix."""
+        return self.whiten(self.whiten(tensor, axis), axis, transpose=True)
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
         """Give white noise this covariance along one axis."""
@@ -194,6 +201,9 @@ class CovarianceAxis(WhiteAxis):
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return self.precision @ columns
 
+    def weigh_along(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        return _transform(self.precision, tensor, axis)
+
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         return _transform(self.whitener.T if transpose else self.whitener, tensor, axis)
 
@@ -242,6 +252,12 @@ class AutoregressiveAxis(WhiteAxis):
 
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         return banded.multiply_columns(self.band, np.ascontiguousarray(columns))
+
+    def weigh_along(self, tensor: np.ndarray, axis: int) -> np.ndarray:
+        size = len(self.present)
+        if size > _LONGEST_DENSE or tensor.size < size**3:
+            return super().weigh_along(tensor, axis)
+        return (_rows(tensor) @ self.weigh(np.eye(size))).reshape(tensor.shape)
 
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         filters = autoregression.whitening_filters(self.typical)[None]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Set
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numba import njit
@@ -70,7 +70,7 @@ def level_conditional(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the Gamma shapes and rates of one axis's levels, given the whitened squares."""
     others = tuple(k for k in range(squares.ndim) if k != position)
-    sums = squares.sum(axis=others) * noise.axes[position].variances
+    sums = squares.sum(axis=others) / cast(VarianceAxis, noise.axes[position]).precisions
     shape = prior.level_shape + prior.slice_counts[position] / 2
     return shape, prior.level_shape + noise.precision * sums / 2
 
@@ -168,7 +168,7 @@ def update_shapes(
     else:
         whitened = noise.whiten(residual)
 
-    independent = sum(not axis.correlated for axis in noise.axes)
+    independent = sum(not a.correlated or isinstance(a, VarianceAxis) for a in noise.axes)
     rows = whitened.reshape(*whitened.shape[:independent], -1)
     squares = np.vecdot(rows, rows)
     reweighting = np.ones((1,) * independent)

@@ -1,7 +1,7 @@
 """What noise that is smooth over voxels adds to the noise threshold.
 
-The likelihood takes voxels as independent, as a voxelwise regression does. Smooth noise has more
-variance along smooth maps, so it can give a component with such a map a larger strength.
+A regression on near neighbours leaves some of that smoothness. What is left has more variance
+along smooth maps, so it can give a component with such a map a larger strength.
 """
 
 import math
@@ -12,6 +12,7 @@ import numpy as np
 from bayesfuse.kernels import cp_state
 from bayesfuse.kernels.cp_state import Problem, State
 from bayesfuse.kernels.matching import unit_columns
+from bayesfuse.kernels.noise_axes import VarianceAxis
 
 # Draws are measured in this many blocks. For up to 4, 6 or 8 chains no block spans two of them.
 _BLOCKS = 24
@@ -20,9 +21,11 @@ _BLOCKS = 24
 def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray | float:
     """Return each draw's and component's noise threshold."""
     axes = problem.unit_noise.axes
-    voxels = [k for k, axis in enumerate(axes) if axis.dim == "voxel" and axis.names]
+    voxels = [
+        k for k, axis in enumerate(axes) if axis.dim == "voxel" and isinstance(axis, VarianceAxis)
+    ]
     # Where the order is a variable, no threshold decides it.
-    if not voxels or axes[voxels[0]].correlated or problem.order_prior is not None:
+    if not voxels or problem.order_prior is not None:
         return problem.threshold
     position, complete = voxels[0], problem._replace(gaps=None)
     count = len(draws["strength"])

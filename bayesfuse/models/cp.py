@@ -41,10 +41,11 @@ def cp(
         are the half-normal and the exponential.
     noise : {"auto", "white"} or mapping
         "auto" learns an autoregression along `time`, a covariance across `channel` and a level
-        for each `trial` or `voxel`, where the data allow, and learns how smooth each normal
-        time course is. "white" does none of that. A mapping gives dims the kinds "white",
-        "variance", "covariance" or "autoregressive". For maps from `bayesfuse.spectral`, "auto"
-        also allows for their smoothness, and for the phase locking that noise alone gives.
+        for each `trial` or `voxel`, where the data allow, how alike neighbouring voxels are, and
+        how smooth each normal time course is. "white" does none of that. A mapping gives dims the
+        kinds "white", "variance", "smooth", "covariance" or "autoregressive". For maps from
+        `bayesfuse.spectral`, "auto" also allows for their smoothness, and for the phase locking
+        that noise alone gives.
     hyperpriors : Hyperpriors, optional
         The fixed numbers in the priors.
 

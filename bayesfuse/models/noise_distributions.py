@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy.sparse.linalg import spsolve_triangular
 
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import (
@@ -19,6 +20,7 @@ from bayesfuse.kernels.noise_axes import (
     WhiteAxis,
 )
 from bayesfuse.kernels.noise_updates import NoisePrior
+from bayesfuse.kernels.smooth_axis import SmoothAxis, sparse_whitener
 
 # A longer series is filtered tap by tap, since a dense matrix grows with the square of its length.
 _LONGEST_DENSE = 256
@@ -51,6 +53,34 @@ class _Variance(_White):
         shape = prior.level_shape
         levels = pm.Gamma(self.axis.names[0], alpha=shape, beta=shape, dims=own_dim)
         return levels[np.flatnonzero(self.axis.present)]
+
+
+class _Smooth(_Variance):
+    def __init__(self, axis: Any) -> None:
+        super().__init__(axis)
+        self.places = (np.cumsum(axis.present) - 1)[axis.places[axis.present]]
+        self.weights, self.sizes = axis.weights[axis.present], axis.sizes[axis.present]
+
+    def mean_variance(self, parameter: TensorVariable) -> TensorVariable:
+        return pt.mean(self.sizes / parameter)
+
+    def log_determinant(self, parameter: TensorVariable) -> TensorVariable:
+        return pt.log(parameter).sum() + 2 * np.log(self.weights[:, 0]).sum()
+
+    def whiten(self, tensor: TensorVariable, parameter: TensorVariable) -> TensorVariable:
+        terms = zip(self.places.T, self.weights.T, strict=True)
+        return sum(tensor[..., places] * weights for places, weights in terms) * pt.sqrt(parameter)
+
+    def colour(self, tensor: TensorVariable, parameter: TensorVariable) -> TensorVariable:
+        whitener = sparse_whitener(self.places, self.weights)
+
+        # Only draws from the prior need this, and PyTensor has no sparse solver.
+        @pytensor.wrap_py(itypes=[pt.dmatrix], otypes=[pt.dmatrix])
+        def solve(columns: np.ndarray) -> np.ndarray:
+            return spsolve_triangular(whitener, columns)
+
+        rows = (tensor / pt.sqrt(parameter)).reshape((-1, len(self.places)))
+        return solve(pt.dmatrix.filter_variable(rows.T)).T.reshape(tensor.shape)
 
 
 class _Covariance(_White):
@@ -173,6 +203,7 @@ class Autoregressive(_White):
 _SYMBOLIC: dict[type[WhiteAxis], type[_White]] = {
     WhiteAxis: _White,
     VarianceAxis: _Variance,
+    SmoothAxis: _Smooth,
     CovarianceAxis: _Covariance,
     AutoregressiveAxis: Autoregressive,
     SourceAxis: Autoregressive,

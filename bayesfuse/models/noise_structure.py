@@ -22,11 +22,14 @@ from bayesfuse.kernels.noise_axes import (
     along,
 )
 from bayesfuse.kernels.noise_updates import NoisePrior
+from bayesfuse.kernels.smooth_axis import SmoothAxis
 from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.unmixing import find_unmixing
+from bayesfuse.models import neighbours
 
 # In the order that the kernel wants its axes.
-KINDS = ("white", "variance", "covariance", "autoregressive", "sources")
+KINDS = ("white", "variance", "smooth", "covariance", "autoregressive", "sources")
+_IN_SPACE, _IN_TIME = KINDS[2:4], KINDS[4:]
 
 # Each draw stores half a covariance matrix: 0.8 GB for a default run at this size.
 MOST_COVARIANCE_CHANNELS = 320
@@ -86,6 +89,8 @@ def choose_kinds(
             and not _has_gaps(observed, "time")
         ):
             kinds["time"] = "sources"
+    elif "voxel" in sizes and "time" in sizes and neighbours.is_smooth(x, "voxel"):
+        kinds["voxel"] = "smooth"
     return kinds
 
 
@@ -140,7 +145,7 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str], varying: Set[str
             raise ValueError(f"`noise` names the unknown dim {dim!r}. Choose from {x.dims}.")
         if kind not in KINDS:
             raise ValueError(f"`noise` gives {dim!r} the kind {kind!r}. Choose from {KINDS}.")
-        alike = KINDS[3:] if kind in KINDS[3:] else (kind,)
+        alike = _IN_TIME if kind in _IN_TIME else _IN_SPACE
         if kind in KINDS[2:] and sum(other in alike for other in request.values()) > 1:
             raise ValueError(f"`noise` may give the kinds {alike} to one dim only.")
         if kind == "sources" and (
@@ -157,7 +162,7 @@ def _check_request(x: xr.DataArray, request: Mapping[str, str], varying: Set[str
                 "`noise`: in this model only 'time' can have the kind 'sources', and only if the "
                 "covariance is not along the delays' dim. Use 'autoregressive'."
             )
-        if kind in KINDS[3:] and x.sizes[dim] < SHORTEST_SERIES:
+        if kind in _IN_TIME and x.sizes[dim] < SHORTEST_SERIES:
             raise ValueError(f"`noise`: an autoregression needs {SHORTEST_SERIES} samples.")
         if kind == "covariance" and x.sizes[dim] > MOST_COVARIANCE_CHANNELS:
             raise ValueError(
@@ -207,6 +212,9 @@ def unit_noise(
             axes.append(WhiteAxis(dim, present))
         elif kinds[dim] == "variance":
             axes.append(VarianceAxis(dim, present, np.ones(size)))
+        elif kinds[dim] == "smooth":
+            with threadpool_limits(1):
+                axes.append(SmoothAxis(dim, present, np.ones(size), *neighbours.whitening(x, dim)))
         elif kinds[dim] == "autoregressive":
             axes.append(AutoregressiveAxis(dim, np.ones(size, bool), np.zeros(order)))
         elif kinds[dim] == "sources":

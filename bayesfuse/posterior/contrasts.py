@@ -20,7 +20,7 @@ _MOST_PAIRED = 4
 
 
 def contrast(idata: xr.DataTree, quantity: str = "delay", /, **pair: Sequence[Any]) -> xr.DataArray:
-    """Return the posterior of a difference, as in ``contrast(idata, "delay", condition=("b", "a"))``.
+    """Return a difference's posterior, as in ``contrast(idata, "delay", condition=("b", "a"))``.
 
     It is the first value minus the second, with the model's other effects held equal. With
     subjects it is the difference in their population, so it allows for how subjects differ.

@@ -37,7 +37,7 @@ def peak_site(fit: Fit, component: int) -> dict[str, int]:
 
 
 def _at_site(fit: Fit, component: int, draws: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return (draw, 1 or slice): the maps' value at the `peak_site`, each subject's if it has one."""
+    """Return (draw, 1 or slice): the maps' value at the `peak_site`, or each subject's there."""
     product = np.ones((len(draws["strength"]), 1))
     for dim, position in peak_site(fit, component).items():
         if SUBJECT_FACTOR in draws:

@@ -77,10 +77,10 @@ def sample(
         What a builder returned, extended or changed if you like.
     draws : int, optional
         Draws kept from each chain. By default 500, or fewer and further apart if those would take
-        more than 0.8 GB.
+        more than 0.8 GB. Data of over 8 million cells get fewer too, down to 250.
     tune : int, optional
-        Draws discarded first: 250, or 500 for an edited model. If memory leaves few draws, half
-        as many as those.
+        Draws discarded first: 250, or 500 for an edited model. With few draws by default,
+        half as many as those.
     chains : int
         Independent chains. Fewer make it harder to notice a second mode.
     cores : int, optional
@@ -161,6 +161,8 @@ def _sample_decomposition(
         draws = storage.affordable_draws(model, stored, blueprint.decomposition.bulky, chains)
         if storage.sweeps_between(draws) > 1 and not edited:
             sweeps, usual_tune = sweeps or storage.sweeps_between(draws), draws // 2
+        elif (timely := storage.timely_draws(blueprint.data.size)) < draws and not edited:
+            draws, usual_tune = timely, timely // 2
     tune = usual_tune if tune is None else tune
     # BLAS pools fight across forked chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():

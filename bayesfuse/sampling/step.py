@@ -20,8 +20,9 @@ _FORWARD: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
 
 _TARGET_AUTOCORRELATION = 0.3
 _MOST_SWEEPS = 16
-# Extra sweeps are limited to about this many cells' worth for each draw.
-_CELLS_A_DRAW = 2_000_000
+# Extra sweeps are limited to about this many cells' worth for each draw, though one is allowed
+# unless a sweep is huge.
+_CELLS_A_DRAW, _HUGE_COST = 2_000_000, 100_000_000
 _FEWEST_MONITORED = 50
 
 
@@ -100,7 +101,8 @@ class KernelStep(BlockedStep):
             return
         self._monitored.append(self._kernel.monitor(self._problem, self._state))
         if self._iteration == self._tune // 2 and len(self._monitored) >= _FEWEST_MONITORED:
-            most = int(np.clip(_CELLS_A_DRAW // self._kernel.cost(self._problem), 2, _MOST_SWEEPS))
+            cost = self._kernel.cost(self._problem)
+            most = int(np.clip(_CELLS_A_DRAW // cost, 1 + (cost < _HUGE_COST), _MOST_SWEEPS))
             self._sweeps = _decorrelation_lag(np.array(self._monitored), most)
 
 

@@ -12,6 +12,7 @@ _BUDGET = 8e8
 # Fewer draws a chain would give no useful R-hat, so the budget gives way, up to a limit.
 _FEWEST_DRAWS, _LIMIT = 25, 4e9
 _FEWEST_SWEEPS = 300
+_LARGE_DATA = 8_000_000
 
 
 def affordable_draws(
@@ -31,6 +32,11 @@ def affordable_draws(
             "or set `draws` yourself."
         )
     return min(DRAWS, max(_FEWEST_DRAWS, int(_BUDGET / size)))
+
+
+def timely_draws(cells: int) -> int:
+    """Return the default number of draws, or down to half as many for very large data."""
+    return max(DRAWS // 2, min(DRAWS, DRAWS * _LARGE_DATA // cells))
 
 
 def sweeps_between(draws: int) -> int:

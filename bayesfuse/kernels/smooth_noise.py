@@ -16,6 +16,8 @@ from bayesfuse.kernels.noise_axes import VarianceAxis
 
 # Draws are measured in this many blocks. For up to 4, 6 or 8 chains no block spans two of them.
 _BLOCKS = 24
+# A component has taken some of the noise along its map, and smoother maps would have had more.
+_MARGIN = 1.5
 
 
 def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray | float:
@@ -37,7 +39,7 @@ def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray 
                 problem, cp_state.from_values(complete, values), position
             )
     others = sum(math.sqrt(a.rank) for k, a in enumerate(axes) if k != position and a.rank > 1)
-    return problem.threshold + (np.sqrt(np.maximum(variances, 1)) - 1) * others
+    return problem.threshold + _MARGIN * (np.sqrt(np.maximum(variances, 1)) - 1) * others
 
 
 def _map_variances(problem: Problem, state: State, position: int) -> np.ndarray:

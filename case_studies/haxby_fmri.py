@@ -57,7 +57,9 @@ def main() -> None:
         found = bf.delay_map(idata, component)["delay"]
         bf.to_nifti(found, options.output / f"{name}_delay.nii.gz")
         print(f"{name}: component {component} follows the blocks, r = {likeness:.2f}")
-        print(f"{name}: {int(found.count())} voxels timed, with an sd of {float(found.std()):.2f} s")
+        print(
+            f"{name}: {int(found.count())} voxels timed, with an sd of {float(found.std()):.2f} s"
+        )
         return found
 
     component, likeness = follower(fit("cp", bf.models.cp(runs, cap)), blocks)

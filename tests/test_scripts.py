@@ -169,3 +169,28 @@ def test_installed_outside_the_checkout(tmp_path, source):
     python("-m", "pip", "install", "--quiet", requirement)
     python("-c", examples_of(ROOT / "README.md")[0])
     assert "hold 2 components" in (tmp_path / "erp.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_nonnegative_parts_on_real_data(run, tmp_path):
+    printed = run("case_studies/nonnegative_parts.py", "--output", tmp_path)
+    assert re.search(r"swimmer, infinite_nmf: orders \[(1[67] ?){4}\]", printed)
+    assert float(re.search(r"infinite_nmf: worst of 16 limbs, r = (.*)", printed)[1]) > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_latency_by_condition(run, tmp_path):
+    printed = run("case_studies/latency_by_condition.py", "--output", tmp_path)
+    later = float(re.search(r"delay +condition +b minus a +(\S+)", printed)[1])
+    assert later == pytest.approx(0.02, abs=0.005)
+    assert "position 2 minus position 1" in (tmp_path / "eeglab.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_haxby(run, tmp_path):
+    printed = run("case_studies/haxby_fmri.py", "--output", tmp_path)
+    for name in ("cp", "shift_cp"):
+        assert float(re.search(rf"^{name}: component [01] .* r = (.*)", printed, re.M)[1]) > 0.8

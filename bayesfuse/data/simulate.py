@@ -56,12 +56,13 @@ def _jitter(
     noise: xr.DataArray,
     times: np.ndarray,
     delay_sd: float | np.ndarray,
+    offsets: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return delays of mean zero, and the delayed `waves`, whose last axis is the component."""
     if not np.min(delay_sd) >= 0:
         raise ValueError(f"`delay_sd` must be at least 0, not {np.min(delay_sd)}.")
     shape = (noise.sizes["trial"], waves(times[:, None]).shape[1])
-    delays = delay_sd * rng.standard_normal(shape)
+    delays = delay_sd * rng.standard_normal(shape) + np.reshape(offsets, (-1, 1))
     delays -= delays.mean(axis=0)
     return delays, waves(times[:, None, None] - delays)
 
@@ -253,7 +254,12 @@ def _evoked(times: np.ndarray) -> np.ndarray:
 
 
 def planted_erp(
-    background: object, snr_db: float = -10.0, *, delay_sd: float = 0.04, random_seed: Seed = None
+    background: object,
+    snr_db: float = -10.0,
+    *,
+    delay_sd: float = 0.04,
+    offsets: np.ndarray | float = 0.0,
+    random_seed: Seed = None,
 ) -> Simulation:
     """Add one known response to real background activity.
 
@@ -268,6 +274,8 @@ def planted_erp(
         The response's power over the background's, in decibels.
     delay_sd : float
         The spread of its delays, in seconds.
+    offsets : array of float
+        What to add to each trial's delay, such as an effect of its condition.
     random_seed : int or numpy.random.Generator, optional
 
     Returns
@@ -284,5 +292,5 @@ def planted_erp(
         "time": wave(times[:, None]),
         "trial": rng.normal(1.0, 0.25, (noise.sizes["trial"], 1)),
     }
-    delays, courses = _jitter(rng, wave, noise, times, delay_sd)
+    delays, courses = _jitter(rng, wave, noise, times, delay_sd, offsets)
     return _mix(noise, factors, snr_db, courses, delay=delays)

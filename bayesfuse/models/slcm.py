@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.arguments import check_counts, check_positive
 from bayesfuse.data.tensor import as_recording
 from bayesfuse.data.timebase import time_step
 from bayesfuse.kernels import slcm as kernel
@@ -154,9 +153,7 @@ def _with_published_priors(
     hyperpriors: Hyperpriors, centred: xr.DataArray, alpha: float | None, kappa: float | None
 ) -> Hyperpriors:
     """Turn `alpha` and `kappa` into the Gamma priors of data on a unit scale."""
-    for name, value in {"alpha": alpha, "kappa": kappa}.items():
-        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
-            raise ValueError(f"`{name}` must be a positive number, not {value!r}.")
+    check_positive(alpha=alpha, kappa=kappa)
     scale = hyperpriors.scale or root_mean_square(centred.values)
     squares = float(((centred / scale) ** 2).sum())
     return dataclasses.replace(

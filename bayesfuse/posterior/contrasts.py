@@ -12,6 +12,7 @@ from bayesfuse.data.arguments import check_choice
 from bayesfuse.models.design import SUBJECT, contrast_weights
 from bayesfuse.posterior.components import INTERVAL
 from bayesfuse.posterior.latency import peak_gains
+from bayesfuse.sampling.convergence import worst_rhat
 from bayesfuse.sampling.fit import Fit
 
 QUANTITIES = ("delay", "amplitude")
@@ -108,7 +109,8 @@ def contrast_table(
     -------
     pandas.DataFrame
         For each `component`, `quantity`, `coordinate` and `contrast`: the posterior `mean`, the
-        90% interval (`lower`, `upper`), and the probability that it is positive (`p_positive`).
+        90% interval (`lower`, `upper`), the probability that it is positive (`p_positive`), and
+        its `r_hat`.
     """
     fit, rows = Fit(idata), []
     chosen = fit.active_components() if components is None else fit.checked(components)
@@ -117,7 +119,12 @@ def contrast_table(
         part = fit.select(component=[component])
         for name, label, weights in _usual_pairs(fit):
             draws = _difference(part, quantity, weights).values
-            numbers = (draws.mean(), *np.quantile(draws, INTERVAL), np.mean(draws > 0))
+            numbers: tuple[float, ...] = (
+                draws.mean(),
+                *np.quantile(draws, INTERVAL),
+                np.mean(draws > 0),
+            )
+            numbers += (worst_rhat(draws[None, ..., 0]),)
             rows.append((component, quantity, name, label, *numbers))
     names = ["component", "quantity", "coordinate", "contrast"]
-    return pd.DataFrame(rows, columns=[*names, "mean", "lower", "upper", "p_positive"])
+    return pd.DataFrame(rows, columns=[*names, "mean", "lower", "upper", "p_positive", "r_hat"])

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfuse.data.arguments import check_counts
+from bayesfuse.data.arguments import check_counts, check_positive
 from bayesfuse.data.maps import PLANE
 from bayesfuse.data.tensor import borrow_tensor
 from bayesfuse.sampling.parallel import in_parallel
@@ -30,8 +28,7 @@ def timed(x: object, sfreq: float | None) -> xr.DataArray:
         raise ValueError(f"`x` has the dims {data.dims}, but needs 'time' and no 'frequency'.")
     if sfreq is None:
         return data
-    if not (isinstance(sfreq, numbers.Real) and 0 < sfreq < math.inf):
-        raise ValueError(f"`sfreq` must be a positive number, not {sfreq!r}.")
+    check_positive(sfreq=sfreq)
     times = data["time"].values
     if times.dtype.kind in "iuf" and np.all(np.diff(times) == 1):
         return data.assign_coords(time=("time", times / sfreq, {"units": "s"}))

@@ -60,7 +60,8 @@ def test_delays_along_another_dim(dim):
     data, truth = bf.simulate.shift_cp((8, 64, 12), 1, 5.0, random_seed=0)
     idata = quick_shift(data.rename(channel="run", trial=dim), 2, 100, 1, delay_dim=dim)
     assert idata["posterior"]["delay"].dims[2] == dim
-    assert delay_error(idata, truth["delay"].values[:, 0])[0] < 0.003
+    true, weights = truth["delay"].values[:, 0], truth["trial_factor"].values[:, 0] ** 2
+    assert delay_error(idata, true - (dim == "voxel") * true @ weights)[0] < 0.003
     assert list(bf.trial_table(idata)[dim]) == list(range(12))
 
 

@@ -37,7 +37,7 @@ class Delays(Timing):
 
     @classmethod
     def empty(
-        cls, slice_axis: int, time_axis: int, size: int, prior: DelayPrior, weighted: bool
+        cls, slice_axis: int, time_axis: int, size: int, prior: DelayPrior, weighted: bool = False
     ) -> Self:
         """Return the timing of `size` slices without components."""
         lag_count, none = 2 * (math.floor(prior.bound) + lags.TAPS // 2) + 1, np.empty(0)

@@ -46,7 +46,8 @@ class GroupedDelays(Delays):
         """Return the timing without components that adds these designs to a plain one."""
         widths = [len(delays.terms), delays.random_count]
         rows = [np.empty((0, width)) for width in (*widths, *(widths if loadings else (0, 0)))]
-        return GroupedDelays(*vars(plain).values(), delays, loadings, *rows)
+        own = dict(zip(EFFECT_NAMES, rows, strict=True)) | vars(plain)
+        return GroupedDelays(delay_design=delays, loading_design=loadings, **own)
 
     def _variables(self) -> dict[str, str]:
         return {

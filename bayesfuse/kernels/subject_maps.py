@@ -33,7 +33,9 @@ class SubjectDelays(GroupedDelays):
     def with_subjects(cls, grouped: GroupedDelays, subjects: np.ndarray, size: int) -> Self:
         """Return the timing without components that adds maps of `size` entries to `grouped`."""
         deviations = np.empty((0, subjects.max() + 1, size))
-        return cls(*vars(grouped).values(), subjects, deviations, np.empty(0))  # type: ignore[call-arg]
+        return cls(
+            **vars(grouped), subjects=subjects, deviations=deviations, variations=np.empty(0)
+        )
 
     @property
     def map_axis(self) -> int:

@@ -24,7 +24,7 @@ def _mosaic(grid: Grid, values: np.ndarray, slices: np.ndarray) -> np.ndarray:
     across, up = (slice(own.min(), own.max() + 1) for own in grid.indices[:2])
     tiles = grid.volume(values)[across, up, slices].T
     # Left is on the left and the front is up, as far as the grid's first two axes follow those.
-    tiles = np.flip(tiles, [2 - k for k in (0, 1) if grid.affine[k, k] < 0])
+    tiles = np.flip(tiles, tuple(2 - k for k in (0, 1) if grid.affine[k, k] < 0))
     columns = 2 if len(tiles) == 4 else min(len(tiles), _SLICES_A_ROW)
     tiles = np.pad(tiles, ((0, -len(tiles) % columns), (0, 1), (0, 1)), constant_values=np.nan)
     return np.block([list(row) for row in tiles.reshape(-1, columns, *tiles.shape[1:])])

@@ -133,6 +133,7 @@ def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -
     noise, misfit = update_shapes(
         rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
     )
+    del residual
     return _update_precision(rng, problem, state.with_noise(noise), misfit, greedy)
 
 

@@ -7,7 +7,7 @@ well, and the second where they do not.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -46,7 +46,7 @@ class GroupedDelays(Delays):
         """Return the timing without components that adds these designs to a plain one."""
         widths = [len(delays.terms), delays.random_count]
         rows = [np.empty((0, width)) for width in (*widths, *(widths if loadings else (0, 0)))]
-        own = dict(zip(EFFECT_NAMES, rows, strict=True)) | vars(plain)
+        own: dict[str, Any] = dict(zip(EFFECT_NAMES, rows, strict=True)) | vars(plain)
         return GroupedDelays(delay_design=delays, loading_design=loadings, **own)
 
     def _variables(self) -> dict[str, str]:

@@ -41,9 +41,11 @@ def _settle(rng: Generator, problem: Problem, state: State, *, noise: bool = Tru
 
 
 def _find(rng: Generator, problem: Problem) -> State:
+    return search.anneal(rng, problem, _grow(rng, problem))
+
+
+def _grow(rng: Generator, problem: Problem) -> State:
     # The tactic is random, so it gets a second chance.
     if isinstance(problem.timing, Delays):
-        state = search.grow(rng, problem, [add_response] * 2, _settle)
-    else:
-        state = place_filters(rng, problem, search.grow(rng, problem, [add_filtered] * 2, _settle))
-    return search.anneal(rng, problem, state)
+        return search.grow(rng, problem, [add_response] * 2, _settle)
+    return place_filters(rng, problem, search.grow(rng, problem, [add_filtered] * 2, _settle))

@@ -182,8 +182,8 @@ def update_shapes(
             misfit = float(squares.sum())
             noise = noise.with_axis(position, replace(axis, precisions=precisions))
         elif isinstance(axis, CovarianceAxis):
-            whitened = (rows * np.sqrt(reweighting)[..., None]).reshape(whitened.shape)
-            scatter = covariance_scatter(axis, position, whitened)
+            rows *= np.sqrt(reweighting)[..., None]
+            scatter = covariance_scatter(axis, position, rows.reshape(whitened.shape))
             root = _draw_wishart_root(rng, *covariance_conditional(prior, noise, scatter), greedy)
             misfit = float(np.sum(root * (scatter @ root)))
             noise = noise.with_axis(position, replace(axis, root=root))

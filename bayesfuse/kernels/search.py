@@ -109,10 +109,10 @@ def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tu
         data = data + _LEAST_DITHER * (data != 0) * rng.standard_normal(data.shape)
         if isinstance(state.noise.axes[-1], AutoregressiveAxis):
             data += size * state.noise.snapshot().draw(rng)
-    problem = problem._replace(data=data)
-    state = state._replace(
-        data=np.where(problem.gaps.missing, state.data, data) if problem.gaps else data
-    )
+    if problem.gaps:
+        # One array serves both: nothing reads a problem's missing cells.
+        data = np.where(problem.gaps.missing, state.data, data)
+    problem, state = problem._replace(data=data), state._replace(data=data)
     return problem, cp.update_noise(rng, problem, state, greedy=True)
 
 

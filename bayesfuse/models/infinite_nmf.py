@@ -19,9 +19,9 @@ from bayesfuse.models.builder import Options, build
 from bayesfuse.models.order_prior import OrderPrior, add_presence, choose_order_prior
 from bayesfuse.models.record import Decomposition, Kernel
 
-# The prior's scale for a component, in noise thresholds. It leaves under 2% of its mass on
+# The prior's scale for a component, in noise thresholds. It leaves under 1% of its mass on
 # components that a square matrix could not show, which would count towards the order unseen.
-_THRESHOLDS = 2.0
+_THRESHOLDS = 2.5
 # The noise's variance is held above this share of the data's. On exact data, what is left would
 # be the sampler's own error, and more components would fit that without end.
 _NOISE_FLOOR = 1e-6

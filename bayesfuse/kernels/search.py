@@ -52,7 +52,8 @@ def grow(rng: Generator, problem: Problem, tactics: Sequence[Tactic], settle: Se
             state = tactic(rng, problem, state)
             if state.noise.learned:
                 state = cp.update_noise(rng, problem, state, greedy=True)
-            state = prune(rng, problem, settle(rng, problem, state), settle)
+            state = settle(rng, problem, state)
+            state = prune(rng, problem, state, settle)
             detected = int(np.sum(strengths(problem, state) > 1))
             if detected <= record:
                 break

@@ -79,7 +79,7 @@ WHITE = {"noise": "white"}
 LEARNED = {"noise": {"channel": "covariance", "time": "autoregressive", "trial": "variance"}}
 SOURCES = {"noise": {"channel": "covariance", "time": "sources", "trial": "variance"}}
 SMOOTH = {"noise": {"voxel": "smooth", "time": "autoregressive", "trial": "variance"}}
-VOXELS = (("voxel", 5), ("time", 6), ("trial", 4))
+VOXELS = (("voxel", 6), ("time", 6), ("trial", 4))
 MAIN_CASES = {
     "normal": Case(WHITE),
     "laplace": Case(WHITE | {"prior": "laplace"}),

@@ -20,7 +20,7 @@ _BANDED_WORK, _LEAST_REACH = 5e7, 64
 _LEAST_CORRELATION = 0.1
 # Smoothed images are nearly singular. This keeps voxels loose enough to be updated one at a time.
 _NUGGET = 0.03
-_MOST_SAMPLES, _FEWEST_SAMPLES, _PROBED, _BATCH = 1000, 30, 500, 1000
+_MOST_SAMPLES, _FEWEST_SAMPLES, _FEWEST_PAIRS, _PROBED, _BATCH = 1000, 30, 30, 500, 1000
 
 
 def _series(x: xr.DataArray, dim: str) -> tuple[np.ndarray, np.ndarray]:
@@ -34,14 +34,16 @@ def _series(x: xr.DataArray, dim: str) -> tuple[np.ndarray, np.ndarray]:
     return rows / np.where(norms > 0, norms, 1.0)[:, None], norms / np.sqrt(np.maximum(counts, 1))
 
 
-def _correlation(series: np.ndarray, others: np.ndarray) -> float:
-    """Return the median correlation of voxels with `others`, in which -1 is none."""
+def _correlation(series: np.ndarray, others: np.ndarray, quantile: float) -> float:
+    """Return a quantile of the voxels' correlations with `others`, in which -1 is none."""
     own = np.flatnonzero(others >= 0)
-    own = own[:: -(-len(own) // _PROBED) or 1]
-    return float(np.median(np.vecdot(series[own], series[others[own]]))) if len(own) else 0.0
+    if len(own) < min(_FEWEST_PAIRS, len(series) / 2):
+        return -math.inf
+    own = own[:: -(-len(own) // _PROBED)]
+    return float(np.quantile(np.vecdot(series[own], series[others[own]]), quantile))
 
 
-def _neighbours(x: xr.DataArray, dim: str, series: np.ndarray) -> np.ndarray:
+def _neighbours(x: xr.DataArray, dim: str, series: np.ndarray, quantile: float) -> np.ndarray:
     """Return (voxel, neighbour), with -1 for none. Without a grid, their noise shows them."""
     voxels = np.arange(len(series))
     reach = min(len(series) - 1, max(_LEAST_REACH, int(math.sqrt(_BANDED_WORK / len(series)))))
@@ -54,16 +56,17 @@ def _neighbours(x: xr.DataArray, dim: str, series: np.ndarray) -> np.ndarray:
     else:
         found = [np.maximum(voxels - step, -1) for step in range(1, reach + 1)]
     # What distant voxels share is a component, and not smoothness.
-    distant = _correlation(series, np.random.default_rng(0).permutation(voxels))
-    excess = np.array([_correlation(series, own) for own in found]) - distant
+    distant = max(_correlation(series, (voxels + len(voxels) // 2) % len(voxels), 0.5), 0.0)
+    excess = np.array([_correlation(series, own, quantile) for own in found]) - distant
     best = [k for k in np.argsort(-excess)[: len(_STEPS)] if excess[k] > _LEAST_CORRELATION]
     return np.array([found[k] for k in best], int).reshape(-1, len(series)).T
 
 
 def is_smooth(x: xr.DataArray, dim: str) -> bool:
-    """Return whether the data's fast changes are alike in neighbouring voxels."""
+    """Return whether the data's fast changes are alike in most pairs of neighbouring voxels."""
     series, _ = _series(x, dim)
-    return series.shape[1] >= _FEWEST_SAMPLES and _neighbours(x, dim, series).size > 0
+    enough = series.shape[1] >= _FEWEST_SAMPLES and len(series) > _FEWEST_PAIRS
+    return enough and _neighbours(x, dim, series, 0.25).size > 0
 
 
 def whitening(x: xr.DataArray, dim: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,7 +75,7 @@ def whitening(x: xr.DataArray, dim: str) -> tuple[np.ndarray, np.ndarray, np.nda
     The first term is the voxel itself. A neighbour that is absent has a weight of zero.
     """
     series, sizes = _series(x, dim)
-    usable, neighbours = sizes > 0, _neighbours(x, dim, series)
+    usable, neighbours = sizes > 0, _neighbours(x, dim, series, 0.5)
     sizes = np.where(usable, sizes / np.median(sizes[usable]), 1.0) if usable.any() else sizes + 1
     real = np.c_[
         np.ones(len(series), bool), (neighbours >= 0) & usable[neighbours] & usable[:, None]

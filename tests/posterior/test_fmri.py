@@ -7,6 +7,7 @@ import xarray as xr
 from fitting import default_fit, order_of, quick_fit
 
 import bayesfuse as bf
+from bayesfuse.models import neighbours
 
 BY_VOXEL = {"builder": bf.models.shift_cp, "delay_dim": "voxel"}
 
@@ -37,6 +38,20 @@ def test_smooth_noise_gives_order_0(with_grid):
     data = bf.simulate.fmri((8, 8, 3), 60, 3, 0.0, fwhm=3.0, random_seed=0).data
     data = data if with_grid else data.reset_coords(drop=True)
     assert order_of(quick_fit(data, 2, 30, 1)) == 0
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_strong_components_are_not_taken_for_smooth_noise(nonnegative):
+    for seed in range(5):
+        data, _ = bf.simulate.cp(
+            (60, 30, 4),
+            2,
+            10.0,
+            dims=("voxel", "time", "trial"),
+            nonnegative=nonnegative,
+            random_seed=seed,
+        )
+        assert not neighbours.is_smooth(data, "voxel")
 
 
 @pytest.mark.slow

@@ -32,8 +32,7 @@ def describe(data: xr.DataArray, dim: str, delay_by: str | Sequence[str]) -> dic
             f"from those, or add one with x.assign_coords(name=({dim!r}, values))."
         )
     several = SUBJECT in known and len(pd.unique(data[SUBJECT].values)) > 1
-    if names and several and SUBJECT not in names:
-        names.append(SUBJECT)
+    names = [name for name in names if name != SUBJECT] + [SUBJECT] * bool(names and several)
     variables = {name: _describe(name, pd.Series(data[name].values)) for name in names}
     if variables and (count := len(columns_of(variables).labels)) > _MOST_EFFECTS:
         raise ValueError(

@@ -128,7 +128,7 @@ def components(idata: xr.DataTree, components: int | Sequence[int] | None = None
 
 
 def _by_component(ax: Axes, fit: Fit, values: xr.DataArray, legend: bool = False) -> None:
-    if fit.decomposition.kernel.jumps:
+    if fit.decomposition.kernel.jumps and fit.active().any():
         values = values.where(fit.active()).dropna("component", how="all")
     middle, lower, upper = values.quantile([0.5, *INTERVAL], SAMPLE_DIMS).values
     labels = values["component"].values

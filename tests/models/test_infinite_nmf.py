@@ -106,6 +106,7 @@ def test_finds_the_order_from_both_sides(shape, rank, snr_db):
     assert idata["sample_stats"]["first_order"][:, 0].values.tolist() == [1, 20]
     assert (idata["posterior"]["order"].median("draw") == rank).all()
     assert bf.find_map(model, 0, progressbar=False).sizes["component"] == rank
+    assert bf.plot.sparsity(idata).axes
 
 
 def test_storage_grows_and_changes_no_draw():

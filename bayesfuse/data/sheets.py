@@ -156,7 +156,7 @@ def _from_rows(
 ) -> Sheet:
     rows = {number: row for number, row in rows.items() if any(cell.strip() for cell in row)}
     if len(rows) < 2:
-        raise ValueError(f"{source} holds no table. It needs a header and a row for each subject.")
+        raise ValueError(f"{source} holds no table. It needs a header, and rows below that.")
     top = _header_row(rows, id_names)
     header = [cell.strip() for cell in rows[top]]
     body = {number: row for number, row in rows.items() if number > top}
@@ -198,7 +198,7 @@ def _header_row(rows: dict[int, list[Any]], id_names: list[str]) -> int:
 
 def _checked_names(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     if cells.empty:
-        raise ValueError(f"{source} is empty. It needs a row for each subject.")
+        raise ValueError(f"{source} is empty. It needs at least one row.")
     if cells.columns.has_duplicates:
         name = cells.columns[cells.columns.duplicated()][0]
         raise ValueError(f"{source} has two columns named {name!r}. Rename or remove one.")

@@ -96,10 +96,11 @@ def relabel(
     factors = [draws[prior.name] for prior in priors]
     if problem.timing:
         pairs = _each_timing(problem.timing, draws, [prior.dim for prior in priors])
-        factors = list(map(np.array, zip(*(t.as_cp(own) for t, own in pairs), strict=True)))
+        rows = ((*timing.as_cp(own), timing.norms(own)) for timing, own in pairs)
+        *factors, sizes = map(np.array, zip(*rows, strict=True))
     factors = [prior.at_every_entry(factor) for prior, factor in zip(priors, factors, strict=True)]
     profiles, norms = zip(*map(matching.unit_columns, factors), strict=True)
-    strengths = amplitudes * hadamard(norms)
+    strengths = amplitudes * (sizes if problem.timing else hadamard(norms))
     signed = _signed(problem) if symmetries.signs else []
     # The root lets strength lead the matching without letting the strongest decide it alone.
     order, signs = matching.align(profiles, strengths, np.sqrt(strengths), signed, symmetries.order)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesfuse.kernels import cp_draws, matching
 from bayesfuse.kernels.cp_state import Problem
-from bayesfuse.kernels.jumps import ORDER, PRIORITY, presence
+from bayesfuse.kernels.jumps import ORDER, PRIORITY, presence, ranks
 from bayesfuse.kernels.products import hadamard
 
 # An absent component's weight in the matching, beside the strongest.
@@ -27,7 +27,7 @@ def relabel(
     profiles, norms = zip(*map(matching.unit_columns, factors), strict=True)
     strengths = present * hadamard(norms) / draws[problem.relevance_prior.name]
     # Free places count ever less, so that passing components share the first few of them.
-    places = np.argsort(np.argsort(-strengths, axis=1), axis=1)
+    places = ranks(strengths)
     weights = np.where(present, np.sqrt(strengths / (strengths.max() or 1)), _FAINT / (1 + places))
     order, _ = matching.align(profiles, strengths, weights, [], True, present + _FAINT)
     return draws | {name: matching.reorder(draws[name], order) for name in per_component}

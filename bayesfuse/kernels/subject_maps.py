@@ -78,6 +78,11 @@ class SubjectDelays(GroupedDelays):
         """Return the subjects' maps: (subject, entry, component)."""
         return group + self.deviations.transpose(1, 2, 0) * self.variations
 
+    def norms(self, factors: Sequence[np.ndarray]) -> np.ndarray:
+        responses, maps = self.responses(factors), self.maps(factors[self.map_axis])
+        squares = self.by_subject(np.vecdot(responses, responses).T)
+        return np.sqrt(np.sum(squares * np.sum(maps**2, axis=1), axis=0))
+
     def spread(
         self, factors: Sequence[np.ndarray], weights: np.ndarray, responses: np.ndarray
     ) -> np.ndarray:

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from bayesfuse.kernels import lags
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
 from bayesfuse.kernels.factor_draws import Likelihood
-from bayesfuse.kernels.products import khatri_rao
+from bayesfuse.kernels.products import hadamard, khatri_rao
 
 
 class Priors(NamedTuple):
@@ -148,6 +148,11 @@ class Timing(ABC):
         for d, column in enumerate(factors[self.slice_axis].T):
             np.matmul(self.filters(column, d), seen[d], out=responses[d])
         return responses
+
+    def norms(self, factors: Sequence[np.ndarray]) -> np.ndarray:
+        """Return each component's norm at unit amplitude."""
+        maps = [np.linalg.norm(factors[k], axis=0) for k in self.other_axes(len(factors))]
+        return hadamard([np.linalg.norm(self.responses(factors), axis=(1, 2)), *maps])
 
     def slabs(self, tensor: np.ndarray) -> np.ndarray:
         """Return a tensor as (slice, all other axes, sample)."""

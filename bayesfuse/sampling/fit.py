@@ -147,6 +147,8 @@ class Fit:
     @property
     def centred(self) -> xr.DataArray:
         """The data that the components and the noise add up to."""
+        if OFFSET not in self.constants:
+            return self.data
         return self.data.copy(data=(self.data - self.offset).values)
 
     def profile(self, dim: str) -> xr.DataArray:

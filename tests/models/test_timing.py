@@ -9,6 +9,7 @@ from scipy.signal import butter, sosfiltfilt
 
 import bayesfuse as bf
 from bayesfuse.kernels import lags
+from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.models.record import blueprint_of
 
 DATA = bf.simulate.shift_cp((3, 50, 6), 1, random_seed=0).data
@@ -101,3 +102,19 @@ def test_only_an_emptied_band_is_dithered():
     dither = dither_of(filtered - filtered.mean("channel"))
     assert 0.01 < dither.std() / filtered.std() < 0.25
     assert np.abs(dither.sum(axis=1)).max() < 1e-6 * dither.std()
+
+
+def test_filters_that_cancel_do_not_outrank_a_stronger_component():
+    data = bf.simulate.echoes((3, 50, 6), random_seed=0).data
+    blueprint = blueprint_of(bf.models.conv_cp(data, 2, 0.02, noise="white"))
+    problem = blueprint.problem
+    draws = {n: v[None] for n, v in blueprint.decomposition.kernel.rehearse(problem).items()}
+    draws["precision"], draws["time_weights"][:], draws["channel_weights"][:] = (
+        np.ones((1, 2)),
+        1,
+        1,
+    )
+    draws["trial_weights"][:] = [[5, 1], [-5, 1]]
+    names = {"precision", "time_weights", "channel_weights", "trial_weights"}
+    aligned = blueprint.decomposition.relabel(problem, draws, names, Symmetries())
+    assert np.abs(aligned["trial_weights"][..., 0]).max() == 1

@@ -50,7 +50,8 @@ class SubjectDelays(GroupedDelays):
 
     def by_subject(self, values: np.ndarray) -> np.ndarray:
         """Sum an array over each subject's trials, which lie along its first axis."""
-        return (self.members @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        sums = self.members @ values.reshape(len(values), -1)
+        return sums.reshape(len(sums), *values.shape[1:])
 
     def _fresh_rows(self) -> dict[str, float]:
         return super()._fresh_rows() | {"deviations": 0.0, "variations": math.exp(LOG_MEDIAN)}

@@ -79,6 +79,13 @@ def test_delay_by_is_checked():
     assert "subject_factor" in bf.models.shift_cp(data, 1, delay_by="condition").named_vars
 
 
+def test_a_study_of_noise_has_no_components():
+    data = bf.simulate.study(4, (4, 24, 6), -80.0, random_seed=0).data
+    idata = quick_fit(data, 1, 20, 1, builder=bf.models.shift_cp, delay_by="condition")
+    assert order_of(idata) == 0
+    assert bf.contrast_table(idata).empty
+
+
 def test_components_are_matched_across_fits():
     _, truth = bf.simulate.shift_cp((8, 50, 12), 3, 10.0, delay_sd=0.0, random_seed=0)
     parts = truth["channel_factor"] * truth["time_factor"] * truth["trial_factor"]

@@ -12,6 +12,8 @@ from bayesfuse.data.subjects import join_subjects
 
 # The posterior has dims of these names.
 RESERVED_DIMS = ("chain", "draw", "component", "order")
+# From this many cells, data that come in single precision stay in it.
+LARGE = 2**24
 
 
 def as_tensor(obj: Any, dims: Sequence[str] | None = None, picks: Any = None) -> xr.DataArray:
@@ -100,7 +102,7 @@ def as_recording(obj: Any) -> xr.DataArray:
             f"`x` has the dims {data.dims}, but needs 'channel' and 'time', and may have 'trial' "
             "besides. Rename them, as in x.rename(voxel='channel'), or select or stack the others."
         )
-    return data
+    return data.astype(float, copy=False)
 
 
 def without_multiindex(array: xr.DataArray) -> xr.DataArray:
@@ -125,7 +127,8 @@ def _checked_values(values: np.ndarray, borrow: bool = False) -> np.ndarray:
         raise TypeError(f"The data hold {values.dtype}, not numbers. Convert them to floats.")
     missing = np.ma.getmask(values)
     values = np.ma.getdata(values)
-    values = values if borrow else values.astype(float, copy=False)
+    if not (borrow or (values.dtype == np.float32 and values.size >= LARGE)):
+        values = values.astype(float, copy=False)
     if missing.any():
         values = np.where(missing, np.nan, values)
     lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)

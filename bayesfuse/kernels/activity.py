@@ -1,5 +1,6 @@
 """Which components, and which of their coefficients, stand out from the noise."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,17 +31,17 @@ def is_active(detectability: Any, signal_share: Any, min_share: float) -> Any:
 
 def noise_threshold(sizes: Sequence[int]) -> float:
     """Return the strength that a rank-one fit can reach on white noise of unit variance."""
-    return float(np.sqrt([size for size in sizes if size > 1] or [1]).sum())
+    return sum(math.sqrt(size) for size in sizes if size > 1) or 1.0
 
 
 def _whitening(noise: Noise, profiles: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     """Return the components' squared whitened norms, and then a scale for each dim's entries.
 
-    An entry's variance from noise alone is its scale over the squared whitened strength.
+    An entry's variance from `noise` of unit sd is its scale over the squared whitened strength.
     """
     pairs = zip(noise.axes, profiles, strict=True)
     scales = [np.outer(axis.variances, axis.squared_norms(profile)) for axis, profile in pairs]
-    return noise.with_sd(1.0).precision * noise.squared_norms(profiles), *scales
+    return noise.precision * noise.squared_norms(profiles), *scales
 
 
 def _observed_share(profiles: Sequence[np.ndarray], noise: Noise, gaps: Gaps) -> np.ndarray:
@@ -73,11 +74,13 @@ def measure(
         The missing cells, which give no evidence for a component.
     """
     if noise.learned:
-        names = list(noise.values())
-        rows = [
-            _whitening(noise.with_values({n: draws[n][k] for n in names}), [p[k] for p in profiles])
-            for k in range(len(strength_to_noise))
-        ]
+        shapes = [draws[name] for axis in noise.axes for name in axis.names]
+        rows = []
+        for k in range(len(strength_to_noise)):
+            # The noise's shape stays the same for several draws.
+            if not (k and all(np.array_equal(own[k], own[k - 1]) for own in shapes)):
+                noise = noise.with_values({n: draws[n][k] for n in noise.values()}).with_sd(1.0)
+            rows.append(_whitening(noise, [profile[k] for profile in profiles]))
         gains, *scales = map(np.array, zip(*rows, strict=True))
     else:
         norms = [axis.band[:, 0] @ p**2 for axis, p in zip(noise.axes, profiles, strict=True)]

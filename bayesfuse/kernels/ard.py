@@ -14,19 +14,18 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import factor_draws, shear, smoothness
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import Likelihood, Spectrum
 from bayesfuse.kernels.missing import redraw_samples
-from bayesfuse.kernels.products import column_dots
-from bayesfuse.kernels.variates import gamma, slice_step
+from bayesfuse.kernels.variates import slice_step
 
 # A joint draw of rows has this correlation with the last (Adler, 1981). That nearly doubles the
 # effective sample size of a mean, and costs that of a variance a sixth.
-_OVERRELAXATION = -0.3
+OVERRELAXATION = -0.3
 # Wide enough, in log amplitude, to carry a surplus component from its floor up to the noise.
 _AMPLITUDE_SLICE_WIDTH = 20.0
 
-# The eigenvalues and eigenvectors of a dense noise precision.
-Spectrum = tuple[np.ndarray, np.ndarray]
+# A factor's prior in compiled code: (Laplace, non-negative, its pooling, the sd of its mean).
+Family = tuple[bool, bool, float, float]
 
 
 class RelevancePrior(NamedTuple):
@@ -78,6 +77,10 @@ class FactorPrior(NamedTuple):
         """Return the weight of a column's sum in the estimate of its mean."""
         return self.mean_sd**2 / (1 + size * self.mean_sd**2)
 
+    def family(self, laplace: bool, size: int) -> Family:
+        """Return the prior of `size` rows."""
+        return laplace, self.nonnegative, self.pooling(size), self.mean_sd
+
     @property
     def name(self) -> str:
         """The PyMC model's name for the factor."""
@@ -99,73 +102,109 @@ class EntryPrior(NamedTuple):
     precisions: np.ndarray
 
 
+@njit(cache=True, fastmath=True)
 def relevance_conditional(
-    prior: RelevancePrior, scaled: np.ndarray, pooling: float
+    prior: tuple[float, float, bool], scaled: np.ndarray, pooling: float
 ) -> tuple[float, np.ndarray]:
     """Return the relevances' Gamma shape and rates, given a factor that carries the amplitudes."""
-    if prior.laplace:
-        return prior.shape + len(scaled), prior.rate + np.abs(scaled).sum(axis=0)
-    squares = column_dots(scaled, scaled)
-    if pooling:
-        squares -= pooling * scaled.sum(axis=0) ** 2
-    return prior.shape + len(scaled) / 2, prior.rate + squares / 2
+    (shape, rate, laplace), (size, count) = prior, scaled.shape
+    rates, sums = np.full(count, rate), np.zeros(count)
+    for i in range(size):
+        for d in range(count):
+            rates[d] += abs(scaled[i, d]) if laplace else scaled[i, d] ** 2 / 2
+            sums[d] += scaled[i, d]
+    for d in range(0 if laplace else count):
+        rates[d] = max(rate, rates[d] - pooling * sums[d] ** 2 / 2)
+    return shape + (size if laplace else size / 2), rates
 
 
+@njit(cache=True)
 def entry_prior(
-    rng: Generator,
-    prior: FactorPrior,
-    laplace: bool,
-    scaled: np.ndarray,
-    relevance: np.ndarray,
-    greedy: bool,
+    rng: Generator, family: Family, scaled: np.ndarray, relevance: np.ndarray, greedy: bool
 ) -> EntryPrior:
     """Draw what makes the entries independent and (half) normal: a mean, or their precisions."""
-    zeros = np.zeros((1, len(relevance)))
-    if laplace and prior.nonnegative:
-        return EntryPrior(-relevance[None], zeros)
-    if laplace:
-        return EntryPrior(zeros, factor_draws.laplace_precisions(rng, scaled, relevance, greedy))
-    if not prior.mean_sd:
-        return EntryPrior(zeros, relevance[None])
-    pooling = prior.pooling(len(scaled))
-    means = pooling * scaled.sum(axis=0)
-    if not greedy:
-        means += rng.normal(0.0, np.sqrt(pooling / relevance))
-    return EntryPrior((means * relevance)[None], relevance[None])
+    laplace, nonnegative, pooling, _ = family
+    linear, precisions = np.zeros((1, len(relevance))), np.zeros((1, len(relevance)))
+    if laplace and not nonnegative:
+        return EntryPrior(linear, factor_draws.laplace_precisions(rng, scaled, relevance, greedy))
+    for d, own in enumerate(relevance):
+        if laplace:
+            linear[0, d] = -own
+            continue
+        precisions[0, d] = own
+        if pooling:
+            linear[0, d] = own * pooling * scaled[:, d].sum()
+            linear[0, d] += 0.0 if greedy else np.sqrt(own * pooling) * rng.standard_normal()
+    return EntryPrior(linear, precisions)
 
 
+@njit(cache=True, nogil=True)
 def draw_factor(
     rng: Generator,
     likelihood: Likelihood,
-    spectrum: Spectrum | None,
+    spectrum: Spectrum,
     scaled: np.ndarray,
     entries: EntryPrior,
     nonnegative: bool,
     greedy: bool,
-    carried: float = _OVERRELAXATION,
+    carried: float,
 ) -> np.ndarray:
     """Redraw a factor in the way that its noise and its prior allow.
 
     Rows that are drawn jointly keep the correlation `carried` with their old values.
     """
-    likelihood = likelihood._replace(linear=likelihood.linear + entries.linear)
-    precisions = entries.precisions
+    (size, count), (shifts, precisions), (eigenvalues, rotation) = scaled.shape, entries, spectrum
+    linear, gram, band = np.empty((size, count)), likelihood.gram, likelihood.band
+    for i in range(size):
+        for d in range(count):
+            linear[i, d] = likelihood.linear[i, d] + shifts[min(i, len(shifts) - 1), d]
+    tilted = Likelihood(linear, gram, band)
     if nonnegative:
-        return factor_draws.draw_nonnegative(
-            rng, likelihood, scaled, precisions, greedy, factor_draws.PASSES, False
-        )
-    if likelihood.band.shape[1] > 1 and (len(precisions) > 1 or spectrum is None):
-        return factor_draws.draw_correlated(rng, likelihood, scaled, precisions, greedy)
+        passes = factor_draws.PASSES
+        return factor_draws.draw_nonnegative(rng, tilted, scaled, precisions, greedy, passes, False)
+    rotates = len(rotation) > 0 and len(precisions) == 1
+    if band.shape[1] > 1 and not rotates:
+        return factor_draws.draw_correlated(rng, tilted, scaled, precisions, greedy)
     carried = 0.0 if greedy else carried
-    normals = np.zeros(scaled.shape) if greedy else rng.standard_normal(scaled.shape)
-    normals *= math.sqrt(1 - carried**2)
-    linear = (1 - carried) * likelihood.linear
-    if spectrum is None or len(precisions) > 1:
-        rows = Likelihood(linear, likelihood.gram, likelihood.band)
-        return carried * scaled + factor_draws.draw_rows(rows, precisions, normals)
-    eigenvalues, rotation = spectrum
-    rows = Likelihood(rotation.T @ linear, likelihood.gram, eigenvalues[:, None])
-    return carried * scaled + rotation @ factor_draws.draw_rows(rows, precisions, normals)
+    normals, spread = np.zeros((size, count)), math.sqrt(1 - carried**2)
+    for i in range(size):
+        for d in range(count):
+            linear[i, d] *= 1 - carried
+            normals[i, d] = 0.0 if greedy else spread * rng.standard_normal()
+    if rotates:
+        tilted = Likelihood(np.dot(rotation.T, linear), gram, eigenvalues.reshape(size, 1))
+    drawn = factor_draws.draw_rows(tilted, precisions, normals)
+    drawn = np.dot(rotation, drawn) if rotates else drawn
+    for i in range(size):
+        for d in range(count):
+            drawn[i, d] += carried * scaled[i, d]
+    return drawn
+
+
+@njit(cache=True, nogil=True)
+def _update_plain(
+    rng: Generator,
+    family: Family,
+    hyperprior: tuple[float, float, bool],
+    terms: tuple[np.ndarray, np.ndarray, np.ndarray],
+    spectrum: Spectrum,
+    scaled: np.ndarray,
+    relevance: np.ndarray,
+    learn: bool,
+    greedy: bool,
+) -> np.ndarray:
+    """Return a new factor that is not smooth, and if `learn` redraw its relevances in place."""
+    (_, nonnegative, pooling, mean_sd), likelihood = family, Likelihood(*terms)
+    entries = entry_prior(rng, family, scaled, relevance, greedy)
+    scaled = draw_factor(
+        rng, likelihood, spectrum, scaled, entries, nonnegative, greedy, OVERRELAXATION
+    )
+    if pooling:
+        factor_draws.draw_offsets(rng, likelihood, scaled, relevance, pooling / mean_sd**2, greedy)
+    shape, rates = relevance_conditional(hyperprior, scaled, pooling)
+    for d in range(len(rates) if learn else 0):
+        relevance[d] = (shape if greedy else rng.standard_gamma(shape)) / rates[d]
+    return scaled
 
 
 def update_factor(
@@ -173,7 +212,7 @@ def update_factor(
     prior: FactorPrior,
     relevance_prior: RelevancePrior,
     likelihood: Likelihood,
-    spectrum: Spectrum | None,
+    spectrum: Spectrum,
     factor: np.ndarray,
     amplitudes: np.ndarray,
     lengths: np.ndarray,
@@ -184,22 +223,19 @@ def update_factor(
 
     `likelihood` is that of the factor times the amplitudes.
     """
-    scaled, relevance = factor * amplitudes, amplitudes**-relevance_prior.power
+    power = relevance_prior.power
+    scaled, relevance = np.multiply(factor, amplitudes, order="C"), amplitudes**-power
+    # Plain tuples enter compiled code several times faster than named ones.
+    terms = tuple(map(np.ascontiguousarray, likelihood))
     if prior.smooth is not None:
         scaled, lengths, relevance = smoothness.draw_smooth(
-            rng, likelihood, scaled, lengths, relevance, prior.smooth, learn and not greedy, greedy
+            rng, terms, scaled, lengths, relevance, prior.smooth[:], learn and not greedy, greedy
         )
     else:
-        entries = entry_prior(rng, prior, relevance_prior.laplace, scaled, relevance, greedy)
-        scaled = draw_factor(rng, likelihood, spectrum, scaled, entries, prior.nonnegative, greedy)
-        pooling = prior.pooling(len(scaled))
-        if pooling:
-            precisions = relevance * pooling / prior.mean_sd**2
-            factor_draws.draw_offsets(rng, likelihood, scaled, precisions, greedy)
-        if learn:
-            relevance = gamma(rng, *relevance_conditional(relevance_prior, scaled, pooling), greedy)
+        priors = (prior.family(relevance_prior.laplace, len(factor)), relevance_prior[:])
+        scaled = _update_plain(rng, *priors, terms, spectrum, scaled, relevance, learn, greedy)
     if learn:
-        amplitudes = relevance ** (-1 / relevance_prior.power)
+        amplitudes = relevance ** (-1 / power)
     return scaled / amplitudes, amplitudes, lengths
 
 
@@ -230,7 +266,8 @@ def redraw_from_prior(
     if prior.smooth is None:
         drawn = (rng.laplace if laplace else rng.normal)(size=factor[rows].shape)
         if prior.mean_sd:
-            drawn += entry_prior(rng, prior, laplace, factor, np.ones(len(lengths)), False).linear
+            family = prior.family(laplace, len(factor))
+            drawn += entry_prior(rng, family, factor, np.ones(len(lengths)), False).linear
         factor[rows] = np.abs(drawn) if prior.nonnegative else drawn
         return factor
     for d, length in enumerate(lengths):

@@ -106,7 +106,7 @@ def whiten(filters: np.ndarray, series: np.ndarray, transpose: bool) -> np.ndarr
     return result
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def colour(filters: np.ndarray, innovations: np.ndarray) -> np.ndarray:
     """Return the series that have the rows of `innovations`: the inverse of `whiten`."""
     series = innovations.copy()

@@ -39,7 +39,7 @@ def lag_totals(later: np.ndarray, earlier: np.ndarray, order: int, first: int) -
     return totals
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def lagged_products(series: np.ndarray, order: int) -> np.ndarray:
     """Return S such that the rows' innovations have the sum of squares ``taps @ S @ taps``.
 

@@ -84,7 +84,7 @@ def multiply(band: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return product
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def multiply_columns(band: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return ``matrix @ columns``."""
     product = np.empty(columns.shape)

@@ -5,19 +5,20 @@ optimiser of the warm start.
 """
 
 import itertools
-import math
 
 import numpy as np
 from numpy.random import Generator
 
 from bayesfuse.kernels import ard, lagged, shear, subject_draws
+from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.cp_likelihood import FactorProducts, Overlap
-from bayesfuse.kernels.cp_state import Problem, State, residual_of
+from bayesfuse.kernels.cp_state import Problem, State, residual_of, residual_pieces
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.lagged_sources import LaggedSourceProducts
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise_updates import update_precision, update_shapes
 from bayesfuse.kernels.observation import IMPUTED
+from bayesfuse.kernels.pieces import Pieces
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.source_likelihood import SourceProducts
 from bayesfuse.kernels.sources import SourceNoise
@@ -27,8 +28,12 @@ from bayesfuse.kernels.subject_maps import SubjectDelays
 # The noise's shape costs several sweeps of the factors, and the data pin it down far better.
 # It is updated in every second draw, and in as few as every sixth as the data grow.
 _SHAPE_CHANCES, _CELLS_A_SHAPE_UPDATE = (1 / 6, 1 / 2), 400_000
+# Larger data have few draws, of many sweeps each. Those update it in every twelfth sweep.
+_THINNED_CELLS = 2**24
 # Imputed cells are redrawn with it: in every sweep, unless the data are larger than this.
 _CELLS_AN_IMPUTATION = 2_400_000
+# Components below this share of the noise threshold's square are no reason to shear.
+_AUDIBLE = 0.01
 
 
 def products_of(problem: Problem, state: State) -> FactorProducts | LaggedProducts:
@@ -55,12 +60,21 @@ def follow_with_noise(
     """End one of a draw's `repeats` sweeps: update the precision, and at times all the noise."""
     rarest, oftenest = _SHAPE_CHANCES
     chance = min(oftenest, max(rarest, _CELLS_A_SHAPE_UPDATE / problem.data.size)) / repeats
+    if problem.data.size > _THINNED_CELLS:
+        chance = max(chance, rarest / 2)
     if problem.imputed:
         chance = max(rarest, _CELLS_AN_IMPUTATION / problem.data.size)
     if (problem.imputed or state.noise.learned) and (chance >= 1 or rng.random() < chance):
         return update_noise(rng, problem, state, greedy=False)
+    return update_level(rng, problem, state, overlap, greedy=False)
+
+
+def update_level(
+    rng: Generator, problem: Problem, state: State, overlap: Overlap, greedy: bool
+) -> State:
+    """Update the noise's overall precision alone, which needs no pass over the data."""
     misfit = state.energy - overlap.explained(state.amplitudes)
-    return _update_precision(rng, problem, state, misfit, greedy=False)
+    return _update_precision(rng, problem, state, misfit, greedy)
 
 
 def cost(problem: Problem) -> int:
@@ -127,14 +141,24 @@ def _update_precision(
 
 def update_noise(rng: Generator, problem: Problem, state: State, greedy: bool) -> State:
     """Update the imputed cells and all of the noise."""
-    residual = residual_of(problem, state)
     if problem.imputed and IMPUTED not in problem.frozen:
-        state = _impute(rng, problem, state, residual)
+        whole = residual_of(problem, state)
+        state, residual = _impute(rng, problem, state, whole), Pieces.whole(whole)
+        del whole
+    else:
+        residual = residual_pieces(problem, state)
     noise, misfit = update_shapes(
         rng, problem.noise_prior, state.noise, residual, problem.frozen, greedy
     )
     del residual
-    return _update_precision(rng, problem, state.with_noise(noise), misfit, greedy)
+    state = _update_precision(rng, problem, state._replace(noise=noise), misfit, greedy)
+    if state.timing or not len(state.amplitudes):
+        return state.with_noise(state.noise, None if state.timing else misfit)
+    # The products that the next sweep needs anyway give the data's energy. Until then, the last
+    # one serves to choose their precision.
+    state = state.with_noise(state.noise, max(state.energy, misfit))
+    explained = products_of(problem, state).overlap().explained(state.amplitudes)
+    return state._replace(energy=misfit + explained)
 
 
 def _impute(rng: Generator, problem: Problem, state: State, residual: np.ndarray) -> State:
@@ -164,18 +188,20 @@ def _shear_pairs(
     priors, shape = problem.factor_priors, state.data.shape
     free = [k for k, prior in enumerate(priors) if prior.name not in problem.frozen]
     outer = np.outer(state.amplitudes, state.amplitudes)
-    weighted = None if problem.masked else state.weighted
+    least = _AUDIBLE * problem.threshold**2 / state.noise.precision
+    weighted: Contraction | None = None if problem.masked else products.data
     for pair in itertools.combinations([k for k in free if shape[k] > 1], 2):
         rest = outer * hadamard(products.grams, pair)
-        if not shear.similar_pairs(rest).any():
+        cells = shape[pair[0]] * shape[pair[1]]
+        if not shear.is_worthwhile(rest, least / cells):
             continue
-        if math.prod(shape[k] for k in pair) == state.data.size:
+        if cells == state.data.size:
             # In a matrix the signal does not change at all.
             precision, core = 0.0, np.zeros((len(rest),) * 3)
         else:
             if weighted is None:
-                weighted = state.noise.weigh(_complete(rng, problem, state, greedy))
-            core = products.pair_core(weighted, *pair) * state.amplitudes[:, None, None]
+                weighted = Contraction.of(state.noise.weigh(_complete(rng, problem, state, greedy)))
+            core = weighted.core(products.factors, *pair) * state.amplitudes[:, None, None]
             precision, core = state.noise.precision, np.ascontiguousarray(core)
         first, second = (
             ard.shear_side(priors[k], products.factors[k], products.grams[k], state.lengths)

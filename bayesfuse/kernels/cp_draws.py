@@ -17,7 +17,7 @@ from bayesfuse.kernels.products import compose, hadamard
 from bayesfuse.kernels.timing import Timing
 
 _MONITORED_ENTRIES = 32
-# The size, in numbers, of the largest product that `predict` forms for a batch of draws.
+# The size, in numbers, of the largest product formed for a batch of draws.
 _BATCH_NUMBERS = 2**22
 
 
@@ -104,11 +104,12 @@ def relabel(
     signed = _signed(problem) if symmetries.signs else []
     # The root lets strength lead the matching without letting the strongest decide it alone.
     order, signs = matching.align(profiles, strengths, np.sqrt(strengths), signed, symmetries.order)
+    del profiles
     for name in per_component:
         draws[name] = matching.reorder(draws[name], order)
     for position, sign in enumerate(signs):
         for name in _signed_with(problem, position):
-            draws[name] = draws[name] * np.expand_dims(sign, tuple(range(1, draws[name].ndim - 1)))
+            draws[name] *= np.expand_dims(sign, tuple(range(1, draws[name].ndim - 1)))
     if problem.timing and symmetries.signs:
         draws |= problem.timing.align(draws)
     return draws
@@ -116,7 +117,19 @@ def relabel(
 
 def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return each draw's detectability, share of the fitted signal and sparsity."""
-    profiles = [draws[f"{prior.dim}_factor"] for prior in problem.factor_priors]
+    count, size = len(draws["strength"]), sum(problem.factor_sizes) * problem.max_components
+    step = max(1, _BATCH_NUMBERS // size)
+    batches = (
+        _measure(problem, {name: values[start : start + step] for name, values in draws.items()})
+        for start in range(0, count, step)
+    )
+    whitened, share, sparsity = map(np.concatenate, zip(*batches, strict=True))
+    detectability = whitened / smooth_noise.thresholds(problem, draws)
+    return {"detectability": detectability, "signal_share": share, "sparsity": sparsity}
+
+
+def _measure(problem: Problem, draws: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
+    profiles = [np.asarray(draws[f"{p.dim}_factor"], float) for p in problem.factor_priors]
     strengths = draws["strength"] / draws["noise_sd"][:, None]
     cosines = hadamard([profile.swapaxes(1, 2) @ profile for profile in profiles])
     total, seen = np.einsum("sd,sde,se->s", strengths, cosines, strengths), strengths
@@ -125,9 +138,7 @@ def measure(problem: Problem, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
             profiles[k], norms = matching.unit_columns(profiles[k][:, prior.knots])
             seen = seen * norms
     whitened, sparsity = activity.measure(profiles, seen, problem.unit_noise, draws, problem.gaps)
-    detectability = whitened / smooth_noise.thresholds(problem, draws)
-    share = strengths**2 / total[:, None]
-    return {"detectability": detectability, "signal_share": share, "sparsity": sparsity}
+    return whitened, strengths**2 / total[:, None], sparsity
 
 
 def responses(

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from bayesfuse.kernels.contraction import Contraction, Stored
 from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import WhiteAxis
-from bayesfuse.kernels.products import Contraction, column_dots, hadamard, unfold
+from bayesfuse.kernels.products import column_dots, hadamard
+from bayesfuse.kernels.sources import SourceNoise
 
 _CANDIDATES = 8
 _PLAIN_ROUNDS = (1, 2, 6)
@@ -29,20 +31,41 @@ def random_columns(rng: Generator, problem: Problem, count: int) -> list[np.ndar
     return [np.abs(c) if prior.nonnegative else c for c, prior in zip(columns, priors, strict=True)]
 
 
+class _Residual:
+    """Contracts the data less a state's components, without forming that difference."""
+
+    def __init__(self, state: State) -> None:
+        self._state, data = state, state.contraction()
+        self._data = Contraction.of(data.stored.in_type(data.dtype), data.dtype)
+
+    def keep(self, axis: int, factors: Sequence[np.ndarray]) -> np.ndarray:
+        found, amplitudes = self._state.factors, self._state.amplitudes
+        overlaps = hadamard([a.T @ b for a, b in zip(found, factors, strict=True)], [axis])
+        return self._data.keep(axis, factors) - found[axis] @ (amplitudes[:, None] * overlaps)
+
+
+def _residual(problem: Problem, state: State, noise: Noise) -> Contraction | _Residual:
+    """Return the contraction of the residual, recoloured so that `noise`'s axes describe it."""
+    if not (problem.masked or isinstance(noise, SourceNoise)):
+        return _Residual(state)
+    rounded = Stored.of(noise.as_separable(residual_of(problem, state))).rounded
+    return Contraction.of(rounded, rounded.dtype)
+
+
 def rank_one_fits(
     nonnegative: Sequence[bool],
-    residual: np.ndarray,
+    residual: Contraction | _Residual,
     noise: Noise,
     columns: list[np.ndarray],
     rounds: int,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes."""
-    contraction, columns = Contraction(unfold(residual), residual.shape), list(columns)
+    columns = list(columns)
     weighted = [axis.weigh(column) for axis, column in zip(noise.axes, columns, strict=True)]
     sizes = np.zeros(columns[0].shape[1])
     for _ in range(rounds):
         for position, axis in enumerate(noise.axes):
-            column = pull = contraction.keep(position, weighted) * axis.present[:, None]
+            column = pull = residual.keep(position, weighted) * axis.present[:, None]
             if nonnegative[position]:
                 column = np.maximum(pull, 0) + 1e-3 * np.abs(pull)
             precise = axis.weigh(column)
@@ -61,9 +84,8 @@ def add_fit(
 
     Most starts are first drawn towards the large components, by some rounds without whitening.
     """
-    residual = residual_of(problem, state)
     noise = state.noise if whiten else plain_noise(problem)
-    residual = noise.as_separable(residual)
+    residual = _residual(problem, state, noise)
     columns = random_columns(rng, problem, _CANDIDATES)
     bounded = [prior.nonnegative for prior in problem.factor_priors]
     if noise.correlated and whiten:

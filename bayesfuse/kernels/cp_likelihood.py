@@ -8,10 +8,9 @@ from numpy.random import Generator
 
 from bayesfuse.kernels import shear
 from bayesfuse.kernels.cp_state import Problem, State
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import Likelihood, Spectrum
 from bayesfuse.kernels.missing import ObservedSums
-from bayesfuse.kernels.noise_axes import CovarianceAxis
-from bayesfuse.kernels.products import Contraction, column_dots, hadamard, unfold
+from bayesfuse.kernels.products import column_dots, hadamard
 
 
 class Overlap(NamedTuple):
@@ -30,10 +29,9 @@ class FactorProducts:
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._noise = state.noise
-        self._data = Contraction(unfold(state.weighted), state.data.shape)
+        self.data = state.contraction()
         self._observed = ObservedSums(problem.masked) if problem.masked else None
         self.factors, self.grams, self._pairs = (list(state.factors) for _ in range(3))
-        self._along_last: tuple[np.ndarray, ...] = (np.empty(0),) * 3
         self._count = len(state.amplitudes)
         if self._observed:
             self._upper = np.triu_indices(self._count)
@@ -63,13 +61,12 @@ class FactorProducts:
         The caller writes each group's update into `factor` and `amplitudes` before the next.
         """
         axis, precision = self._noise.axes[position], self._noise.precision
-        linear = precision * self._data.keep(position, self.factors)
+        linear = precision * self.data.keep(position, self.factors)
         yield slice(None), Likelihood(linear, precision * self._gram(position), axis.band)
 
-    def spectrum(self, position: int) -> tuple[np.ndarray, np.ndarray] | None:
+    def spectrum(self, position: int) -> Spectrum:
         """Return the eigenvalues and eigenvectors of `likelihoods`' band, if it is dense."""
-        axis = self._noise.axes[position]
-        return axis.spectrum if isinstance(axis, CovarianceAxis) else None
+        return self._noise.axes[position].spectrum
 
     def gram(self) -> np.ndarray:
         """Return the components' whitened products with each other, at unit amplitude."""
@@ -81,26 +78,8 @@ class FactorProducts:
 
     def overlap(self) -> Overlap:
         """Return the components' products. Straight after a sweep this needs no pass."""
-        along_last = self._data.keep(len(self.factors) - 1, self.factors)
+        along_last = self.data.keep(len(self.factors) - 1, self.factors)
         return Overlap(column_dots(along_last, self.factors[-1]), self.gram())
-
-    def pair_core(self, weighted: np.ndarray, first: int, second: int) -> np.ndarray:
-        """Return the core that `shear` needs for two dims, the amplitudes left out."""
-        if self._along_last[0] is not weighted or self._along_last[1] is not self.factors[-1]:
-            product = weighted.reshape(-1, weighted.shape[-1]) @ self.factors[-1]
-            self._along_last = (weighted, self.factors[-1], product)
-        # Axes are contracted from the last, and `labels` names the component indices so far.
-        core, label_of = self._along_last[2], {first: "i", second: "j"}
-        labels = label_of.get(weighted.ndim - 1, "f")
-        for position in range(weighted.ndim - 2, -1, -1):
-            label, factor = label_of.get(position, "f"), self.factors[position]
-            core = core.reshape(-1, len(factor), self._count ** len(labels))
-            if label in labels:
-                core = core.reshape(*core.shape[:2], *(self._count,) * len(labels))
-                core = np.einsum(f"bn{labels},nf->b{labels}", core, factor)
-            else:
-                core, labels = factor.T @ core, label + labels
-        return np.einsum(f"{labels}->fij", core.reshape((self._count,) * 3))
 
     def shear(
         self,

@@ -70,8 +70,11 @@ def _try_split(rng: Generator, problem: Problem, state: State) -> State:
 
 def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[State, Overlap]:
     """Fit the noise to the residual of a draw, since a mode's residual is too small."""
-    drawn, _ = cp.update_components(rng, problem, state, greedy=False)
-    drawn = cp.update_noise(rng, problem, drawn, greedy=True)
+    drawn, overlap = cp.update_components(rng, problem, state, greedy=False)
+    if problem.imputed or state.noise.learned:
+        drawn = cp.update_noise(rng, problem, drawn, greedy=True)
+    else:
+        drawn = cp.update_level(rng, problem, drawn, overlap, greedy=True)
     state = drawn._replace(factors=state.factors, amplitudes=state.amplitudes)
     return state, cp.products_of(problem, state).overlap()
 

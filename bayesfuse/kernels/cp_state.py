@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Mapping, Set
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from bayesfuse.kernels.activity import noise_threshold
 from bayesfuse.kernels.ard import FactorPrior, RelevancePrior
+from bayesfuse.kernels.contraction import Stored
 from bayesfuse.kernels.missing import Gaps
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_updates import NoisePrior
 from bayesfuse.kernels.observation import imputed_values, with_imputed
+from bayesfuse.kernels.pieces import WHOLE, Pieces
 from bayesfuse.kernels.products import compose
 from bayesfuse.kernels.timing import Timing
+from bayesfuse.kernels.weighted_data import WeightedData, enough_precision
 
 # A correlation length, in samples, that makes the smoothness prior all but white.
 WHITE_LENGTH = 0.3
@@ -24,7 +27,7 @@ class Problem(NamedTuple):
 
     It is an `Observation`. `timing`, which has no components, says how the time course varies from
     slice to slice, if it does. Variables named in `frozen` are not updated. Where the order is a
-    variable, `order_prior` holds its log probabilities from zero up.
+    variable, `order_prior` holds its log probabilities from zero up. All chains share `stored`.
     """
 
     data: np.ndarray
@@ -40,6 +43,7 @@ class Problem(NamedTuple):
     timing: Timing | None = None
     frozen: frozenset[str] = frozenset()
     order_prior: np.ndarray | None = None
+    stored: Stored | None = None
 
     @property
     def factor_sizes(self) -> tuple[int, ...]:
@@ -67,6 +71,7 @@ class State(NamedTuple):
     """One draw. `data` has its missing cells imputed.
 
     `weighted` is `data` times the precision of the noise's axes, and `energy` is their product.
+    With a timing, it is an array of `Timing.slabs`.
     """
 
     factors: tuple[np.ndarray, ...]
@@ -74,15 +79,32 @@ class State(NamedTuple):
     lengths: np.ndarray
     noise: Noise
     data: np.ndarray
-    weighted: np.ndarray
+    weighted: WeightedData | np.ndarray | Stored | None
     energy: float
     timing: Timing | None = None
 
-    def with_noise(self, noise: Noise) -> Self:
-        """Return this state with another noise, and its data weighted by that."""
-        weighted = noise.weigh(self.data)
-        energy = float(np.vdot(self.data, weighted))
-        return self._replace(noise=noise, weighted=weighted, energy=energy)
+    def with_noise(self, noise: Noise, energy: float | None = None) -> Self:
+        """Return this state with another noise, and its data weighted by that.
+
+        A caller that knows the `energy` spares a pass over the data.
+        """
+        if self.timing:
+            weighted = noise.weigh(self.data)
+            energy = float(np.vdot(self.data, weighted))
+            return self._replace(noise=noise, weighted=self.timing.slabs(weighted), energy=energy)
+        energy = noise.energy(self.data) if energy is None else energy
+        stored = self.weighted.stored if isinstance(self.weighted, WeightedData) else self.weighted
+        if not (isinstance(stored, Stored) and stored.exact is self.data):
+            stored = Stored.of(self.data)
+        lazy = WeightedData(stored, noise, enough_precision(stored, noise, energy))
+        return self._replace(noise=noise, weighted=lazy, energy=energy)
+
+    def contraction(self) -> WeightedData:
+        """Return `weighted` of a state without a timing, in the precision that it needs now."""
+        weighted = cast(WeightedData, self.weighted)
+        dtype = enough_precision(weighted.stored, self.noise, self.energy)
+        is_current = dtype is weighted.dtype
+        return weighted if is_current else WeightedData(weighted.stored, self.noise, dtype)
 
     def signal(self) -> np.ndarray:
         """Return the sum of the components."""
@@ -133,16 +155,25 @@ def empty_state(problem: Problem) -> State:
     """Return the state without components."""
     factors = tuple(np.empty((size, 0)) for size in problem.factor_sizes)
     noise, data, none = problem.unit_noise, problem.data, np.empty(0)
-    return State(factors, none, none, noise, data, data, 0.0, problem.timing).with_noise(noise)
+    return State(factors, none, none, noise, data, problem.stored, 0.0, problem.timing).with_noise(
+        noise
+    )
 
 
-def residual_of(problem: Problem, state: State) -> np.ndarray:
+def residual_of(problem: Problem, state: State, cut: slice = WHOLE) -> np.ndarray:
     """Return the data minus the signal, with zeros at the cells that are left out."""
-    residual = state.signal()
-    np.subtract(state.data, residual, out=residual)
+    first, *others = state.factors
+    residual = state._replace(factors=(first[cut], *others)).signal()
+    np.subtract(state.data[cut], residual, out=residual)
     if problem.masked:
-        np.copyto(residual, 0.0, where=problem.masked.missing)
+        np.copyto(residual, 0.0, where=problem.masked.missing[cut])
     return residual
+
+
+def residual_pieces(problem: Problem, state: State) -> Pieces:
+    """Return `residual_of` in pieces, which never all stand in memory if the data are large."""
+    cuts = [WHOLE] if state.timing else state.noise.cuts
+    return Pieces(cuts, lambda cut: residual_of(problem, state, cut), state.data.size)
 
 
 def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
@@ -160,10 +191,16 @@ def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:
 
 def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
     """Return the state that has these values of the PyMC model's free variables."""
+    state = unweighted(problem, values)
+    return state.with_noise(state.noise)
+
+
+def unweighted(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
+    """Return `from_values` without its pass over the data, for a state that is only read."""
     relevance = problem.relevance_prior
     amplitudes = np.asarray(values[relevance.name]) ** (-1 / relevance.power)
     factors = tuple(
-        np.array(values[prior.name], order="C").reshape(size, len(amplitudes))
+        np.array(values[prior.name], float, order="C").reshape(size, len(amplitudes))
         for prior, size in zip(problem.factor_priors, problem.factor_sizes, strict=True)
     )
     lengths = np.full(len(amplitudes), WHITE_LENGTH)
@@ -172,4 +209,4 @@ def from_values(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
             lengths = np.array(values[prior.length_name])
     noise, data = problem.unit_noise.with_values(values), with_imputed(problem, values)
     timing = problem.timing and problem.timing.with_values(values)
-    return State(factors, amplitudes, lengths, noise, data, data, 0.0, timing).with_noise(noise)
+    return State(factors, amplitudes, lengths, noise, data, problem.stored, 0.0, timing)

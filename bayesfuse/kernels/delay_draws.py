@@ -119,7 +119,7 @@ def slice_linear(
     return linear[k] - np.dot(gram[0], others)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def draw_delays(
     rng: Generator,
     likelihood: Likelihood,

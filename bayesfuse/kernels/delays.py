@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from bayesfuse.kernels import ard, delay_draws, delay_prior, lags
 from bayesfuse.kernels.delay_prior import MOST_SHARING, Centres, DelayPrior
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood
 from bayesfuse.kernels.timing import Priors, Timing
 
 # The PyMC model's variables. The first three are shares of their largest possible value.
@@ -169,7 +169,8 @@ class Delays(Timing):
         """Return the prior of loadings that are `scaled` by their amplitude, `size`."""
         prior, relevance, _ = priors
         relevances = np.array([size**-relevance.power])
-        return ard.entry_prior(rng, prior, relevance.laplace, scaled[:, None], relevances, greedy)
+        family = prior.family(relevance.laplace, len(scaled))
+        return ard.entry_prior(rng, family, scaled[:, None], relevances, greedy)
 
     def _update_loadings(
         self,
@@ -188,7 +189,7 @@ class Delays(Timing):
             prior,
             relevance,
             likelihood,
-            None,
+            NO_SPECTRUM,
             column[:, None],
             np.array([amplitude]),
             np.empty(1),

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis
+from bayesfuse.kernels.pieces import cuts_of, evenly, largest_size
 
 # A band is empty if a tenth of the spectrum lies 50 dB below its typical level.
 _EMPTY_SHARE, _EMPTY_DEPTH = 0.1, 1e-5
@@ -39,8 +40,9 @@ def _dither_for(data: np.ndarray, noise: Noise) -> np.ndarray | None:
         return None
     space = noise.axes[-2]
     kept = space.present if isinstance(space, CovarianceAxis) else np.ones(1, bool)
-    slabs = data.reshape(-1, len(kept), size)[:, kept] / np.nanmax(np.abs(data))
-    complete = slabs[~np.isnan(slabs).any(axis=(1, 2))]
+    slabs, largest = data.reshape(-1, len(kept), size), largest_size(data)
+    whole = np.flatnonzero(~np.isnan(slabs).any(axis=2)[:, kept].any(axis=1))
+    complete = np.divide(slabs[evenly(whole, slabs[0].size)][:, kept], largest, dtype=float)
     steps = np.diff(complete)
     variances, directions = np.linalg.eigh(np.sum(steps @ steps.swapaxes(1, 2), axis=0))
     occupied = variances > _NULL_VARIANCE * variances[-1]
@@ -50,15 +52,17 @@ def _dither_for(data: np.ndarray, noise: Noise) -> np.ndarray | None:
     level = _level(directions.T @ complete / sizes[:, None])
     if level is None:
         return None
-    # A gap has no steps, and would otherwise make its slab look quiet.
-    steps = np.diff(slabs)
-    power = np.sum((directions.T @ np.nan_to_num(steps) / sizes[:, None]) ** 2, axis=2)
-    seen = np.isfinite(steps).all(axis=1).sum(axis=1)
-    gains = np.where(seen == size - 1, np.median(power, axis=1) / (size - 1), 1.0)
-    white = np.random.default_rng(0).standard_normal((len(slabs), len(sizes), size))
-    dither = np.zeros((len(slabs), len(kept), size))
-    dither[:, kept] = np.sqrt(level * gains)[:, None, None] * ((directions * sizes) @ white)
-    return np.where(np.isnan(data), 0.0, np.nanmax(np.abs(data)) * dither.reshape(data.shape))
+    rng, dither = np.random.default_rng(0), np.zeros(slabs.shape, data.dtype)
+    for cut in cuts_of(slabs.shape):
+        steps = np.diff(np.divide(slabs[cut][:, kept], largest, dtype=float))
+        power = np.sum((directions.T @ np.nan_to_num(steps) / sizes[:, None]) ** 2, axis=2)
+        # A gap has no steps, and would otherwise make its slab look quiet.
+        seen = np.isfinite(steps).all(axis=1).sum(axis=1)
+        gains = np.where(seen == size - 1, np.median(power, axis=1) / (size - 1), 1.0)
+        white = (directions * sizes) @ rng.standard_normal((len(steps), len(sizes), size))
+        dither[cut, kept] = largest * np.sqrt(level * gains)[:, None, None] * white
+    dither[np.isnan(slabs)] = 0.0
+    return dither.reshape(data.shape)
 
 
 def _level(series: np.ndarray) -> float | None:

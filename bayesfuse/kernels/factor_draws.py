@@ -7,11 +7,15 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import banded
-from bayesfuse.kernels.variates import positive_normal
+from bayesfuse.kernels.variates import positive_normal, unit_wald
 
 # Passes over a factor that is not drawn jointly. They cost little beside a pass over the data.
 PASSES = 3
 _ROWS_A_BATCH = 128
+
+# The eigenvalues and eigenvectors of a dense noise precision.
+Spectrum = tuple[np.ndarray, np.ndarray]
+NO_SPECTRUM: Spectrum = (np.empty(0), np.empty((0, 0)))
 
 
 class Likelihood(NamedTuple):
@@ -238,22 +242,30 @@ def draw_offsets(
     rng: Generator,
     likelihood: Likelihood,
     factor: np.ndarray,
-    prior_precisions: np.ndarray,
+    relevance: np.ndarray,
+    looseness: float,
     greedy: bool,
 ) -> None:
-    """Move each column as a whole, in place: with weak data its mean and entries pin each other."""
+    """Move each column as a whole, in place: with weak data its mean and entries pin each other.
+
+    Along a constant, the prior precision is `looseness` times the relevance.
+    """
     for d in range(factor.shape[1]):
-        linear, precision = offset_conditional(likelihood, factor, d, prior_precisions[d])
+        linear, precision = offset_conditional(likelihood, factor, d, looseness * relevance[d])
         if not greedy:
             linear += np.sqrt(precision) * rng.standard_normal()
         for i in range(len(factor)):
             factor[i, d] += linear / precision
 
 
+@njit(cache=True)
 def laplace_precisions(
     rng: Generator, factor: np.ndarray, rates: np.ndarray, greedy: bool
 ) -> np.ndarray:
     """Draw each entry's precision in the Laplace prior's mixture of normals."""
-    # Wald variates lose all their digits when the mean dwarfs the scale.
-    mean = 1 / np.maximum(np.abs(factor) * rates, 1e-9)
-    return rates**2 * (mean if greedy else rng.wald(mean, 1.0))
+    precisions = np.empty(factor.shape)
+    for i in range(len(factor)):
+        for d, rate in enumerate(rates):
+            mean = 1 / max(abs(factor[i, d]) * rate, 1e-9)
+            precisions[i, d] = rate**2 * (mean if greedy else unit_wald(rng, mean))
+    return precisions

@@ -14,7 +14,7 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import ard
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood
 from bayesfuse.kernels.timing import Priors, Timing
 from bayesfuse.kernels.variates import gamma, slice_step
 
@@ -105,9 +105,16 @@ class Filters(Timing):
         scaled = amplitude * self.filters(column, d)
         for _ in range(_ROUNDS):
             precisions = gamma(rng, *precision_conditional(self.dof, scaled / amplitude), greedy)
-            entries = ard.EntryPrior(np.zeros((1, 1)), precisions / amplitude**2)
+            entries = ard.EntryPrior(np.zeros((1, self.lag_count)), precisions / amplitude**2)
             scaled = ard.draw_factor(
-                rng, likelihood, None, scaled, entries, prior.nonnegative, greedy
+                rng,
+                likelihood,
+                NO_SPECTRUM,
+                scaled,
+                entries,
+                prior.nonnegative,
+                greedy,
+                ard.OVERRELAXATION,
             )
             if not greedy and relevance.name not in frozen:
                 hyperprior = (relevance.shape, relevance.rate, relevance.power)

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from bayesfuse.kernels import ard, banded, delay_draws, delay_prior, effects
 from bayesfuse.kernels.delays import WEIGHTS, Delays
 from bayesfuse.kernels.effects import Design
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood
 from bayesfuse.kernels.timing import Priors
 from bayesfuse.kernels.variates import gamma
 
@@ -130,7 +130,16 @@ class GroupedDelays(Delays):
             return super()._update_loadings(rng, priors, likelihood, d, column, amplitude, greedy)
         scaled = amplitude * column
         entries = self._entry_prior(rng, priors, d, scaled, amplitude, greedy)
-        column = ard.draw_factor(rng, likelihood, None, scaled[:, None], entries, False, greedy)
+        column = ard.draw_factor(
+            rng,
+            likelihood,
+            NO_SPECTRUM,
+            scaled[:, None],
+            entries,
+            False,
+            greedy,
+            ard.OVERRELAXATION,
+        )
         column = column[:, 0] / amplitude
         if greedy or WEIGHTS in priors.frozen:
             return self, column, amplitude
@@ -144,7 +153,7 @@ class GroupedDelays(Delays):
             # The effects carry the amplitude too while the relevance is drawn.
             carried = amplitude * np.concatenate([own, weights])[:, None]
             relevance = gamma(
-                rng, *ard.relevance_conditional(priors.relevance, carried, 0.0), False
+                rng, *ard.relevance_conditional(priors.relevance[:], carried, 0.0), False
             )
             shrinkage = amplitude * float(relevance[0]) ** 0.5
         timing = self.with_rows(d, loading_effects=shrinkage * weights, loading_spreads=spreads)

@@ -6,6 +6,7 @@ from numpy.random import Generator
 
 from bayesfuse.kernels import ard, lagged_ridges, lags
 from bayesfuse.kernels.cp_state import Problem, State
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.timing import Priors, Timing
 
@@ -52,7 +53,7 @@ def update_responses(
                 course_prior,
                 relevance,
                 likelihood,
-                None,
+                NO_SPECTRUM,
                 courses[:, own],
                 amplitudes[own],
                 lengths[own],

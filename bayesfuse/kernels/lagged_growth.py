@@ -9,8 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfuse.kernels import cp, delays, lagged, search
+from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.cp_growth import add_fit, plain_noise, random_columns, rank_one_fits
-from bayesfuse.kernels.cp_state import Problem, State, empty_state, residual_of
+from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.delays import Delays
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import WhiteAxis
@@ -34,7 +35,8 @@ _STEADY_MEAN = 3.0
 def _trilinear_starts(rng: Generator, problem: Problem, state: State) -> Iterator[list[np.ndarray]]:
     """Yield the factors of CP components of the data in `state`."""
     plain = problem._replace(timing=None)
-    nothing = state._replace(factors=empty_state(plain).factors, timing=None)
+    factors = tuple(np.empty((size, 0)) for size in plain.factor_sizes)
+    nothing = state._replace(factors=factors, timing=None).with_noise(state.noise, state.energy)
     yield list(add_fit(rng, plain, nothing, whiten=False).factors)
     if state.noise.learned:
         yield list(add_fit(rng, plain, nothing, bar=0.9).factors)
@@ -65,7 +67,11 @@ def _local_starts(rng: Generator, problem: Problem, state: State) -> Iterator[li
             flat = WhiteAxis("", np.ones(series.shape[-1], bool))
             columns = [*(factors[k] for k in others), rng.standard_normal((flat.rank, 1))]
             (*maps, series), _ = rank_one_fits(
-                bounded, series, Noise(1.0, (*axes, flat)), columns, _POWER_ITERATIONS
+                bounded,
+                Contraction.of(np.ascontiguousarray(series)),
+                Noise(1.0, (*axes, flat)),
+                columns,
+                _POWER_ITERATIONS,
             )
             for position, column in zip(others, maps, strict=True):
                 factors[position] = column

@@ -6,11 +6,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bayesfuse.kernels import lags
+from bayesfuse.kernels.contraction import contract_around
 from bayesfuse.kernels.cp_likelihood import Overlap
 from bayesfuse.kernels.cp_state import State
-from bayesfuse.kernels.factor_draws import Likelihood
-from bayesfuse.kernels.noise_axes import CovarianceAxis, WhiteAxis
-from bayesfuse.kernels.products import contract_around, hadamard, khatri_rao
+from bayesfuse.kernels.factor_draws import Likelihood, Spectrum
+from bayesfuse.kernels.noise_axes import WhiteAxis
+from bayesfuse.kernels.products import hadamard, khatri_rao
 from bayesfuse.kernels.timing import Timing
 
 
@@ -47,7 +48,7 @@ class LaggedProducts:
 
     def __init__(self, state: State) -> None:
         timing = cast(Timing, state.timing)
-        self._noise, self._slabs = state.noise, timing.slabs(state.weighted)
+        self._noise, self._slabs = state.noise, cast(np.ndarray, state.weighted)
         self._slices, self._time = (
             state.noise.axes[k] for k in (timing.slice_axis, timing.time_axis)
         )
@@ -112,9 +113,8 @@ class LaggedProducts:
         return self._along_responses
 
     def _map_linear(self, position: int) -> np.ndarray:
-        before = self._maps([k for k in self.map_axes if k < position])
-        after = self._maps([k for k in self.map_axes if k > position])
-        return self._noise.precision * contract_around(self._data_along_responses(), before, after)
+        maps, kept = [self.factors[k] for k in self.map_axes], self.map_axes.index(position)
+        return self._noise.precision * contract_around(self._data_along_responses().T, maps, kept)
 
     def _weighted_responses(self) -> np.ndarray:
         weighted, diagonals = np.zeros(self.responses.shape), lags.diagonals_of(self._time.band)
@@ -145,10 +145,9 @@ class LaggedProducts:
         gram, band = self._noise.precision * self.gram(position), self._noise.axes[position].band
         yield slice(None), Likelihood(self._map_linear(position), gram[None], band)
 
-    def spectrum(self, position: int) -> tuple[np.ndarray, np.ndarray] | None:
+    def spectrum(self, position: int) -> Spectrum:
         """Return the eigenvalues and eigenvectors of `likelihoods`' band, if it is dense."""
-        axis = self._noise.axes[position]
-        return axis.spectrum if isinstance(axis, CovarianceAxis) else None
+        return self._noise.axes[position].spectrum
 
     def overlap(self) -> Overlap:
         """Return the components' products. Straight after a sweep this needs no pass."""

@@ -12,7 +12,7 @@ from numba import njit
 
 from bayesfuse.kernels import banded, lags
 from bayesfuse.kernels.cp_state import State
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood, Spectrum
 from bayesfuse.kernels.lagged_likelihood import LaggedProducts
 from bayesfuse.kernels.sources import SourceNoise
 
@@ -84,7 +84,7 @@ def _lagged_products(left: np.ndarray, right: np.ndarray, order: int) -> np.ndar
     return products
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _pair_precisions(
     responses: np.ndarray, levels: np.ndarray, filters: np.ndarray, coupling: np.ndarray
 ) -> np.ndarray:
@@ -148,8 +148,8 @@ class LaggedSourceProducts(LaggedProducts):
         gram = np.vecdot(mixed[:, None], np.vecdot(self._pairs(), mixed[:, None]))
         return gram * self._maps_product(self._space, *skipped)
 
-    def spectrum(self, position: int) -> None:
-        return None
+    def spectrum(self, position: int) -> Spectrum:
+        return NO_SPECTRUM
 
     def likelihoods(
         self, position: int, factor: np.ndarray, amplitudes: np.ndarray

@@ -160,7 +160,7 @@ def diagonals_of(band: np.ndarray) -> np.ndarray:
     return diagonals
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def add_product(diagonals: np.ndarray, rows: np.ndarray, gain: float, result: np.ndarray) -> None:
     """Add ``gain * M @ row`` to each row of `result`."""
     reach, size = len(diagonals) // 2, rows.shape[1]

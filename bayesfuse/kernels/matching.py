@@ -13,6 +13,8 @@ from bayesfuse.kernels.products import hadamard
 
 _REFINEMENTS = 2
 _PILOT_DRAWS = 200
+# Draws this small are reordered all at once.
+_FEW_NUMBERS = 256
 
 
 class Symmetries(NamedTuple):
@@ -33,11 +35,15 @@ class Relabelling(NamedTuple):
 def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the factor with columns of unit norm, and the norms."""
     norms = np.sqrt(np.einsum("...id,...id->...d", factor, factor))
-    return factor / np.maximum(norms, 1e-300)[..., None, :], norms
+    return factor / np.maximum(norms, np.finfo(norms.dtype).tiny)[..., None, :], norms
 
 
 def reorder(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Apply each draw's order to the last axis of an array whose first axis is the draw."""
+    if values[0].size <= _FEW_NUMBERS:
+        return np.take_along_axis(
+            values, np.expand_dims(order, tuple(range(1, values.ndim - 1))), -1
+        )
     result = np.empty(values.shape, values.dtype)
     for draw, places, target in zip(values, order, result, strict=True):
         draw.take(places, axis=-1, out=target, mode="clip")
@@ -74,6 +80,14 @@ def _match(
     return Relabelling(order, list(signs))
 
 
+def _weighted_sum(profiles: np.ndarray, order: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the sum over the draws of their reordered columns times `weights`."""
+    total = np.zeros(profiles.shape[1:], profiles.dtype)
+    for draw, places, own in zip(profiles, order, weights, strict=True):
+        total += draw[:, places] * own
+    return total
+
+
 def align(
     profiles: Sequence[np.ndarray],
     strengths: np.ndarray,
@@ -102,7 +116,7 @@ def align(
     """
     carrier = signed[0] if len(signed) > 1 else None
     pilot = pilot_draws(len(weights))
-    few = [profile[pilot] for profile in profiles]
+    few = [profile if len(pilot) == len(profile) else profile[pilot] for profile in profiles]
     reference, reference_weights = [profile[-1] for profile in few], weights[-1]
     for _ in range(_REFINEMENTS):
         order, signs = _match(
@@ -110,15 +124,15 @@ def align(
         )
         shares = np.ones(order.shape) if presence is None else reorder(presence[pilot], order)
         reference = [
-            (reorder(profile, order) * (sign * shares / shares.mean(axis=0))[:, None]).mean(axis=0)
+            _weighted_sum(profile, order, sign * shares / shares.sum(axis=0))
             for profile, sign in zip(few, signs, strict=True)
         ]
         reference_weights = reorder(weights[pilot], order).mean(axis=0)
     if carrier is not None:
         for position in signed[1:]:
             flip = np.where(np.sum(reference[position] ** 3, axis=0) < 0, -1.0, 1.0)
-            reference[position] = reference[position] * flip
-            reference[carrier] = reference[carrier] * flip
+            reference[position] *= flip
+            reference[carrier] *= flip
     order, signs = _match(profiles, weights, reference, reference_weights, carrier, signed, permute)
     if not permute:
         return Relabelling(order, signs)

@@ -10,9 +10,10 @@ from numpy.random import Generator
 from scipy import sparse
 
 from bayesfuse.kernels import banded
+from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, WhiteAxis
-from bayesfuse.kernels.products import Contraction, hadamard, khatri_rao, unfold
+from bayesfuse.kernels.products import hadamard, khatri_rao, unfold
 
 # Below this share of missing cells, a sparse product over them beats a dense one over all.
 _SPARSE_SHARE = 0.08
@@ -118,7 +119,7 @@ def _rectangle(blocks: Blocks, block: int) -> tuple[np.ndarray, np.ndarray]:
     return channels, blocks.samples[blocks.sample_starts[block] : blocks.sample_starts[block + 1]]
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def _impute(
     rng: Generator,
     residual: np.ndarray,

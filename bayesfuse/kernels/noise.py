@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayesfuse.kernels.noise_axes import (
     AutoregressiveAxis,
     WhiteAxis,
 )
+from bayesfuse.kernels.pieces import WHOLE, Pieces, cuts_of
 from bayesfuse.kernels.products import hadamard
 
 PRECISION = "noise_precision"
@@ -38,6 +40,25 @@ class Noise:
     def learned(self) -> bool:
         """Whether there is more to learn than one precision."""
         return any(axis.names for axis in self.axes)
+
+    @cached_property
+    def condition(self) -> float:
+        """Roughly how much whitening magnifies an error, in variance."""
+        return math.prod(axis.condition for axis in self.axes)
+
+    @property
+    def cuts(self) -> list[slice]:
+        """Stretches of the first axis whose noise is independent, as `Pieces` take them."""
+        return [WHOLE] if self.axes[0].correlated else cuts_of([len(a.present) for a in self.axes])
+
+    def part(self, cut: slice) -> Self:
+        """Return the noise of one of the `cuts`."""
+        return self if cut == WHOLE else self.with_axis(0, self.axes[0].part(cut))
+
+    def energy(self, tensor: np.ndarray) -> float:
+        """Return a tensor's product with itself, weighed by the precision."""
+        pieces = (self.part(cut).whiten(np.asarray(tensor[cut], float)) for cut in self.cuts)
+        return sum(float(np.vdot(piece, piece)) for piece in pieces)
 
     def values(self) -> dict[str, np.ndarray]:
         """Return the parameters under the PyMC model's names."""
@@ -108,19 +129,23 @@ class Noise:
         return tensor / math.sqrt(self.precision)
 
     def update_memory(
-        self, rng: Generator, residual: np.ndarray, count: float, greedy: bool
-    ) -> tuple["Noise", np.ndarray]:
+        self, rng: Generator, residual: Pieces, count: float, greedy: bool
+    ) -> tuple["Noise", Pieces]:
         """Update the autoregression from `count` values; also return the whitened residual."""
         *others, last = self.axes
         assert isinstance(last, AutoregressiveAxis)
-        series = Noise(self.precision, tuple(others)).whiten(residual)
+        rest = Noise(self.precision, tuple(others))
+        series = residual.map(lambda cut, piece: rest.part(cut).whiten(piece))
         evidence = self.evidence(series, count)
         last = replace(last, partials=last.partials.copy())
         draw_partials(rng, last.partials, evidence, greedy)
-        return self.with_axis(len(others), last), last.whiten(series, len(others))
+        whitened = series.map(lambda _, piece: last.whiten(piece, len(others)))
+        return self.with_axis(len(others), last), whitened
 
-    def evidence(self, series: np.ndarray, count: float) -> Evidence:
+    def evidence(self, series: Pieces, count: float) -> Evidence:
         """Return what a residual, whitened along all other axes, says of the autoregression."""
-        order, size = cast(AutoregressiveAxis, self.axes[-1]).partials.size, series.shape[-1]
-        products = self.precision * lagged_products(series.reshape(-1, size), order)
+        last = cast(AutoregressiveAxis, self.axes[-1])
+        order, size = last.partials.size, len(last.present)
+        each = [lagged_products(piece.reshape(-1, size), order) for _, piece in series]
+        products = self.precision * np.sum(each, axis=0)
         return Evidence(products, np.zeros_like(products), count / size, size)

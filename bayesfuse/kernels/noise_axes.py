@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from bayesfuse.kernels import autoregression, banded
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Spectrum
 from bayesfuse.kernels.products import column_dots
 
 # Up to this length, one dense product with many series is faster than filtering them twice.
@@ -65,9 +66,30 @@ class WhiteAxis:
         """Terms, one for each whitened value, that sum to half the precision's log determinant."""
         return -np.log(self.variances) / 2
 
+    @property
+    def condition(self) -> float:
+        """Roughly how many times more the precision weighs one direction than another.
+
+        Levels do not count, since rounding errors follow them.
+        """
+        return 1.0
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The precision's eigenvalues and eigenvectors, if it is dense."""
+        return NO_SPECTRUM
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        return not self.names and bool(self.present.all())
+
+    def part(self, slices: slice) -> Self:
+        """Return some slices of an independent axis."""
+        return replace(self, present=self.present[slices])
+
     def weigh(self, columns: np.ndarray) -> np.ndarray:
-        """Multiply columns by the precision matrix."""
-        return self.band * columns
+        """Multiply columns by the precision matrix. The result may be `columns` itself."""
+        return columns if self._is_identity else self.band * columns
 
     def squared_norms(self, columns: np.ndarray) -> np.ndarray:
         """Return each column's squared norm after whitening."""
@@ -79,7 +101,7 @@ class WhiteAxis:
 
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         """Multiply one axis of a tensor by a square root of the precision matrix."""
-        return tensor * np.sqrt(self.levels(axis, tensor.ndim))
+        return tensor if self._is_identity else tensor * np.sqrt(self.levels(axis, tensor.ndim))
 
     def weigh_along(self, tensor: np.ndarray, axis: int) -> np.ndarray:
         """Multiply one axis of a tensor by the precision matrix."""
@@ -109,6 +131,9 @@ class VarianceAxis(WhiteAxis):
     def times(self, ratio: float) -> Self:
         """Return this axis with its precision multiplied by `ratio`."""
         return replace(self, precisions=self.precisions * ratio)
+
+    def part(self, slices: slice) -> Self:
+        return replace(self, present=self.present[slices], precisions=self.precisions[slices])
 
     @cached_property
     def band(self) -> np.ndarray:
@@ -180,14 +205,17 @@ class CovarianceAxis(WhiteAxis):
         return self.whitener.T @ self.whitener
 
     @cached_property
-    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
-        """The precision's eigenvalues and eigenvectors."""
+    def spectrum(self) -> Spectrum:
         eigenvalues, eigenvectors = np.linalg.eigh(self.precision)
-        return np.maximum(eigenvalues, 0), eigenvectors
+        return np.maximum(eigenvalues, 0), np.ascontiguousarray(eigenvectors)
 
     @cached_property
     def band(self) -> np.ndarray:
         return banded.from_dense(self.precision)
+
+    @cached_property
+    def condition(self) -> float:
+        return float(np.sum(self.root**2) * np.sum(self.inverse_root**2)) / self.rank**2
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -243,6 +271,14 @@ class AutoregressiveAxis(WhiteAxis):
     @cached_property
     def variances(self) -> np.ndarray:
         return np.full(len(self.present), 1 / np.prod(1 - self.typical**2))
+
+    @cached_property
+    def condition(self) -> float:
+        """The variance over the least level of the spectrum, for the series with the most."""
+        rows = np.atleast_2d(self.partials)
+        taps = [autoregression.whitening_filters(own)[-1] for own in rows]
+        gains = np.abs(np.fft.rfft(taps, 4 * len(taps[0]))).max(axis=1) ** 2
+        return float(np.max(gains / np.prod(1 - rows**2, axis=1)))
 
     @property
     def log_scales(self) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Conditionals of the noise, given a residual."""
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import njit
@@ -17,9 +17,11 @@ from bayesfuse.kernels.noise_axes import (
     VarianceAxis,
     along,
 )
+from bayesfuse.kernels.pieces import WHOLE, Pieces
 from bayesfuse.kernels.variates import gamma, slice_step
 
 Exchange = tuple[float, float, float, float]
+Piece = tuple[slice, np.ndarray]
 
 
 class NoisePrior(NamedTuple):
@@ -66,21 +68,24 @@ def shift_conditional(prior: NoisePrior, precision: float, misfit: float) -> Exc
 
 
 def level_conditional(
-    prior: NoisePrior, noise: Noise, position: int, squares: np.ndarray
+    prior: NoisePrior, noise: Noise, position: int, sums: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the Gamma shapes and rates of one axis's levels, given the whitened squares."""
-    others = tuple(k for k in range(squares.ndim) if k != position)
-    sums = squares.sum(axis=others) / cast(VarianceAxis, noise.axes[position]).precisions
+    """Return the Gamma shapes and rates of an axis's levels, given its slices' whitened squares."""
+    sums = sums / cast(VarianceAxis, noise.axes[position]).precisions
     shape = prior.level_shape + prior.slice_counts[position] / 2
     return shape, prior.level_shape + noise.precision * sums / 2
 
 
-def covariance_scatter(axis: CovarianceAxis, position: int, whitened: np.ndarray) -> np.ndarray:
-    """Return S such that the residual's energy under any precision P is ``trace(P @ S)``."""
-    slabs = whitened.reshape(math.prod(whitened.shape[:position]), whitened.shape[position], -1)
-    if slabs.shape[2] < slabs.shape[1]:
-        slabs = slabs.swapaxes(0, 1).reshape(1, slabs.shape[1], -1)
-    scatter = (slabs @ slabs.swapaxes(1, 2)).sum(axis=0)
+def covariance_scatter(
+    axis: CovarianceAxis, position: int, whitened: Iterable[np.ndarray]
+) -> np.ndarray:
+    """Return S such that the pieces' energy under any precision P is ``trace(P @ S)``."""
+    scatter: Any = 0.0
+    for piece in whitened:
+        slabs = piece.reshape(math.prod(piece.shape[:position]), piece.shape[position], -1)
+        if slabs.shape[2] < slabs.shape[1]:
+            slabs = slabs.swapaxes(0, 1).reshape(1, slabs.shape[1], -1)
+        scatter += (slabs @ slabs.swapaxes(1, 2)).sum(axis=0)
     rank = axis.rank
     outside = np.trace(scatter[rank:, rank:]) / (axis.null_precision * rank)
     return axis.inverse_root.T @ scatter[:rank, :rank] @ axis.inverse_root + outside * np.eye(rank)
@@ -153,40 +158,64 @@ def _exchange_scale(rng: Generator, prior: NoisePrior, noise: Noise, position: i
     return noise.with_axis(position, axis.times(ratio)).with_precision(noise.precision / ratio)
 
 
+def _rescaled(pieces: Pieces, gains: Sequence[tuple[int, np.ndarray]]) -> Iterator[Piece]:
+    """Yield the pieces times some gains, each along the axis at its position."""
+    for cut, piece in pieces:
+        own = [along(gain if k else gain[cut], k, piece.ndim) for k, gain in gains]
+        yield cut, piece * math.prod(own) if own else piece
+
+
+def _slice_sums(pieces: Iterable[Piece], position: int, size: int) -> np.ndarray:
+    sums = np.zeros(size)
+    for cut, piece in pieces:
+        others = tuple(k for k in range(piece.ndim) if k != position)
+        sums[WHOLE if position else cut] += piece.sum(axis=others)
+    return sums
+
+
 def update_shapes(
     rng: Generator,
     prior: NoisePrior,
     noise: Noise,
-    residual: np.ndarray,
+    residual: Pieces,
     frozen: Set[str],
     greedy: bool,
 ) -> tuple[Noise, float]:
     """Update every axis that is not frozen; also return the whitened residual's new energy."""
     free = [k for k, axis in enumerate(noise.axes) if axis.names and frozen.isdisjoint(axis.names)]
-    if isinstance(noise.axes[-1], AutoregressiveAxis) and residual.ndim - 1 in free:
+    if isinstance(noise.axes[-1], AutoregressiveAxis) and len(noise.axes) - 1 in free:
         noise, whitened = noise.update_memory(rng, residual, prior.total, greedy)
     else:
-        whitened = noise.whiten(residual)
+        whitened = residual.map(lambda cut, piece, old=noise: old.part(cut).whiten(piece))
 
-    independent = sum(not a.correlated or isinstance(a, VarianceAxis) for a in noise.axes)
-    rows = whitened.reshape(*whitened.shape[:independent], -1)
-    squares = np.vecdot(rows, rows)
-    reweighting = np.ones((1,) * independent)
-    misfit = float(squares.sum())
+    levelled = [k for k in free if isinstance(noise.axes[k], VarianceAxis)]
+    kept = max(levelled, default=0) + 1
+
+    def sum_squares(_: slice, piece: np.ndarray) -> np.ndarray:
+        if piece.ndim == kept:
+            return piece**2
+        rows = piece.reshape(*piece.shape[:kept], -1)
+        return np.vecdot(rows, rows)
+
+    squares = whitened.map(sum_squares, math.prod(len(a.present) for a in noise.axes[kept:]))
+    ratios: list[tuple[int, np.ndarray]] = []
+    misfit = None
     for position in free:
         axis = noise.axes[position]
         if isinstance(axis, VarianceAxis):
-            precisions = gamma(rng, *level_conditional(prior, noise, position, squares), greedy)
-            ratio = along(precisions / axis.precisions, position, independent)
-            squares, reweighting = squares * ratio, reweighting * ratio
-            misfit = float(squares.sum())
+            sums = _slice_sums(_rescaled(squares, ratios), position, len(axis.present))
+            precisions = gamma(rng, *level_conditional(prior, noise, position, sums), greedy)
+            ratios.append((position, precisions / axis.precisions))
+            misfit = float(sums @ ratios[-1][1])
             noise = noise.with_axis(position, replace(axis, precisions=precisions))
         elif isinstance(axis, CovarianceAxis):
-            rows *= np.sqrt(reweighting)[..., None]
-            scatter = covariance_scatter(axis, position, rows.reshape(whitened.shape))
+            pieces = _rescaled(whitened, [(k, np.sqrt(ratio)) for k, ratio in ratios])
+            scatter = covariance_scatter(axis, position, (piece for _, piece in pieces))
             root = _draw_wishart_root(rng, *covariance_conditional(prior, noise, scatter), greedy)
             misfit = float(np.sum(root * (scatter @ root)))
             noise = noise.with_axis(position, replace(axis, root=root))
+    if misfit is None:
+        misfit = sum(float(piece.sum()) for _, piece in squares)
 
     energy = misfit * noise.precision
     if PRECISION not in frozen:

@@ -1,7 +1,7 @@
 """The data as every decomposition's kernel holds them, and their link to the user's array."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -45,13 +45,19 @@ class Observation(Protocol):
 
 
 def arrange(
-    values: np.ndarray, user_order: tuple[int, ...], scale: float, dither: np.ndarray | None
+    values: np.ndarray,
+    user_order: tuple[int, ...],
+    scale: float,
+    dither: np.ndarray | None,
+    dtype: Any = float,
 ) -> np.ndarray:
     """Return the user's array in the noise's order, dithered, scaled, and zero where missing."""
-    data = np.divide(values.transpose(np.argsort(user_order)), scale, order="C")
+    data = np.array(values.transpose(np.argsort(user_order)), dtype, order="C")
     if dither is not None:
-        data += dither / scale
-    return np.nan_to_num(data, copy=False)
+        data += dither
+    data /= scale
+    np.copyto(data, 0.0, where=np.isnan(data))
+    return data
 
 
 def imputed_values(problem: Observation, data: np.ndarray) -> dict[str, np.ndarray]:

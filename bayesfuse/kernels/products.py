@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from numba import njit
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _khatri_rao_pair(slow: np.ndarray, fast: np.ndarray) -> np.ndarray:
     columns = slow.shape[1]
     product = np.empty((len(slow) * len(fast), columns))
@@ -28,8 +27,11 @@ def khatri_rao(factors: Sequence[np.ndarray], columns: int) -> np.ndarray:
 
 
 def balanced_split(shape: Sequence[int]) -> int:
-    """Return the number of leading axes that unfolds a tensor into its squarest matrix."""
-    return min(range(1, len(shape)), key=lambda s: math.prod(shape[:s]) + math.prod(shape[s:]))
+    """Return the number of leading axes that unfolds a tensor into its squarest matrix.
+
+    A row costs more than a column, so rows are rather long than many.
+    """
+    return min(range(1, len(shape)), key=lambda s: 4 * math.prod(shape[:s]) + math.prod(shape[s:]))
 
 
 def unfold(tensor: np.ndarray) -> np.ndarray:
@@ -53,55 +55,7 @@ def column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def hadamard(matrices: Sequence[np.ndarray], skip: Sequence[int] = ()) -> np.ndarray:
     """Multiply matrices entry by entry, leaving out those at the positions in `skip`."""
-    product = np.ones_like(matrices[0])
-    for position, matrix in enumerate(matrices):
-        if position not in skip:
-            product *= matrix
-    return product
-
-
-@njit(cache=True, fastmath=True)
-def contract_around(partial: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Contract rows that run over three axes with matching columns along the outer two."""
-    size = len(partial) // (len(before) * len(after))
-    result = np.zeros((size, partial.shape[1]))
-    row = 0
-    for b in range(len(before)):
-        for i in range(size):
-            for a in range(len(after)):
-                for d in range(partial.shape[1]):
-                    result[i, d] += partial[row, d] * before[b, d] * after[a, d]
-                row += 1
-    return result
-
-
-class Contraction:
-    """Contracts a tensor with matching columns along every axis but one.
-
-    The axes form two groups, and one pass over the tensor serves a whole group. Visiting the
-    axes in order therefore costs two passes, however many axes there are. `matrix` is the
-    tensor's `unfold`, dense or sparse.
-    """
-
-    def __init__(self, matrix: Any, shape: Sequence[int]) -> None:
-        self._matrix = matrix
-        self._split = balanced_split(shape)
-        self._contracted: list[np.ndarray] = []
-        self._leading = True
-        self._partial = np.empty((0, 0))
-
-    def keep(self, axis: int, factors: Sequence[np.ndarray]) -> np.ndarray:
-        """Return the (size of `axis`, columns) contraction over all other axes."""
-        split, columns = self._split, factors[0].shape[1]
-        leading = axis < split
-        start, stop = (0, split) if leading else (split, len(factors))
-        others = [*factors[:start], *factors[stop:]]
-        if (leading, *map(id, others)) != (self._leading, *map(id, self._contracted)):
-            matrix = self._matrix if leading else self._matrix.T
-            self._partial = np.ascontiguousarray(matrix @ khatri_rao(others, columns))
-            self._contracted, self._leading = others, leading
-        if stop - start == 1:
-            return self._partial
-        before = khatri_rao(factors[start:axis], columns)
-        after = khatri_rao(factors[axis + 1 : stop], columns)
-        return contract_around(self._partial, before, after)
+    kept = [matrix for position, matrix in enumerate(matrices) if position not in skip]
+    if len(kept) < 2:
+        return kept[0].copy() if kept else np.ones_like(matrices[0])
+    return reduce(np.multiply, kept)

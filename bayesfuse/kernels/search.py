@@ -24,6 +24,8 @@ _SPARE_COMPONENTS = 2
 _DITHER = 0.05
 # On data without any noise, a learned shape would magnify rounding errors into components.
 _LEAST_DITHER = 1e-5
+# A dither with less than this share of the noise in its quietest band would change nothing.
+_FELT = 0.05
 _SWEEPS_A_STAGE = 10
 
 # Returns the state with one more component.
@@ -105,15 +107,28 @@ def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tu
     """
     if not state.noise.learned:
         return problem, state
-    data = problem.data
-    if size:
-        data = data + _LEAST_DITHER * (data != 0) * rng.standard_normal(data.shape)
-        if isinstance(state.noise.axes[-1], AutoregressiveAxis):
-            data += size * state.noise.snapshot().draw(rng)
+    noise, data = state.noise, problem.data
+    in_time = isinstance(noise.axes[-1], AutoregressiveAxis)
+    is_needed = size and (
+        (in_time and _DITHER**2 * noise.axes[-1].condition > _FELT)
+        or _LEAST_DITHER**2 * noise.precision * noise.condition > _FELT**3
+    )
+    if not is_needed and state.data is data:
+        return problem, state
+    if is_needed:
+        # No earlier state is read again, so the last dither's array can take the next.
+        is_spare = state.data is not data and not problem.gaps
+        data, instant = state.data if is_spare else np.empty_like(data), noise.snapshot()
+        for cut in noise.cuts:
+            piece = problem.data[cut]
+            data[cut] = piece + _LEAST_DITHER * (piece != 0) * rng.standard_normal(piece.shape)
+            if in_time:
+                data[cut] += size * instant.part(cut).draw(rng)
     if problem.gaps:
         # One array serves both: nothing reads a problem's missing cells.
         data = np.where(problem.gaps.missing, state.data, data)
-    problem, state = problem._replace(data=data), state._replace(data=data)
+    problem = problem._replace(data=data)
+    state = state._replace(data=data, weighted=problem.stored)
     return problem, cp.update_noise(rng, problem, state, greedy=True)
 
 

@@ -58,6 +58,17 @@ def similar_pairs(gram: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
+def is_worthwhile(rest: np.ndarray, least: float) -> bool:
+    """Return whether any two components above a size are alike. No shear changes the answer."""
+    similar = similar_pairs(rest)
+    for d in range(len(rest)):
+        for e in range(d):
+            if similar[d, e] and min(rest[d, d], rest[e, e]) > least:
+                return True
+    return False
+
+
+@njit(cache=True)
 def _log_prior(side: Side, laplace: bool, target: int, source: int, size: float) -> float:
     """Return the part of the log prior that is not Gaussian."""
     total = 0.0

@@ -10,6 +10,7 @@ from bayesfuse.kernels.factor_draws import laplace_precisions
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise_updates import update_precision, update_shapes
 from bayesfuse.kernels.observation import IMPUTED
+from bayesfuse.kernels.pieces import Pieces
 from bayesfuse.kernels.slcm_sources import PLAIN, Pace, draw_in_gaps, draw_sources, move
 from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem, State
 from bayesfuse.kernels.slcm_transfer import draw_transfer, whitened
@@ -64,8 +65,9 @@ def update_components(rng: Generator, problem: Problem, state: State, pace: Pace
     for d in range(count if count > 1 and problem.frozen.isdisjoint((SERIES, WEIGHTS)) else 0):
         # A shear changes what the precisions rest on only if the rates cannot follow the norms.
         if d == 0 or RATE in problem.frozen:
-            rates = (state.rates * state.norms())[:, None]
-            precisions = laplace_precisions(rng, state.transfer, rates, False)
+            rates = np.repeat(state.rates * state.norms(), problem.lag_count)
+            rows = state.transfer.reshape(len(state.transfer), -1)
+            precisions = laplace_precisions(rng, rows, rates, False).reshape(state.transfer.shape)
         shear(rng, problem, state, d, precisions, pace)
 
 
@@ -138,5 +140,5 @@ def update_levels(rng: Generator, problem: Problem, state: State, greedy: bool =
         impute(rng, state.noise, gaps.blocks, residual)
         np.add(signal, residual, out=state.data, where=gaps.missing)
     prior, frozen = problem.noise_prior, problem.frozen
-    noise, misfit = update_shapes(rng, prior, state.noise, residual, frozen, greedy)
+    noise, misfit = update_shapes(rng, prior, state.noise, Pieces.whole(residual), frozen, greedy)
     return state.with_noise(update_precision(rng, prior, noise, misfit, frozen, greedy))

@@ -7,7 +7,7 @@ from numba import njit
 from numpy.random import Generator
 
 from bayesfuse.kernels import ard, autoregression, lags
-from bayesfuse.kernels.factor_draws import Likelihood, laplace_precisions
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood, laplace_precisions
 from bayesfuse.kernels.slcm_sources import Pace
 from bayesfuse.kernels.slcm_state import RATE, WEIGHTS, Problem, State, by_trial
 from bayesfuse.kernels.variates import gamma
@@ -67,7 +67,7 @@ def whitened(series: np.ndarray, partials: np.ndarray) -> np.ndarray:
 def rate_conditional(problem: Problem, state: State) -> tuple[float, np.ndarray]:
     """Return the rates' Gamma shape and rates, given the transfer functions."""
     coefficients = state.transfer.swapaxes(1, 2)[problem.allowed] * state.norms()
-    return ard.relevance_conditional(problem.rate_prior, coefficients, 0.0)
+    return ard.relevance_conditional(problem.rate_prior[:], coefficients, 0.0)
 
 
 def draw_transfer(rng: Generator, problem: Problem, state: State, pace: Pace) -> None:
@@ -76,8 +76,11 @@ def draw_transfer(rng: Generator, problem: Problem, state: State, pace: Pace) ->
     for d, rate in enumerate(state.rates * norms if WEIGHTS not in problem.frozen else ()):
         likelihood = regression.of_component(state.transfer, d, problem.allowed)
         filters = state.transfer[:, d].copy()
-        entries = ard.EntryPrior(np.zeros((1, 1)), laplace_precisions(rng, filters, rate, False))
-        drawn = ard.draw_factor(rng, likelihood, None, filters, entries, False, False, pace.carried)
+        precisions = laplace_precisions(rng, filters, np.full(filters.shape[1], rate), False)
+        entries = ard.EntryPrior(np.zeros((1, filters.shape[1])), precisions)
+        drawn = ard.draw_factor(
+            rng, likelihood, NO_SPECTRUM, filters, entries, False, False, pace.carried
+        )
         state.transfer[:, d] = drawn * problem.allowed
     if RATE in problem.frozen:
         return

@@ -31,6 +31,10 @@ class SmoothAxis(VarianceAxis):
     correlated = True
 
     @cached_property
+    def condition(self) -> float:
+        return float(np.mean(np.abs(self.weights).sum(axis=1) ** 2 * self.sizes))
+
+    @cached_property
     def whitener(self) -> sparse.csr_array:
         """A square root of the precision matrix."""
         gains = np.sqrt(self.present * self.precisions)

@@ -36,7 +36,7 @@ def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray 
         if len(block):
             values = {name: own[block[len(block) // 2]] for name, own in draws.items()}
             variances[block] = _map_variances(
-                problem, cp_state.from_values(complete, values), position
+                problem, cp_state.unweighted(complete, values), position
             )
     others = sum(math.sqrt(a.rank) for k, a in enumerate(axes) if k != position and a.rank > 1)
     return problem.threshold + _MARGIN * (np.sqrt(np.maximum(variances, 1)) - 1) * others
@@ -44,17 +44,24 @@ def thresholds(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndarray 
 
 def _map_variances(problem: Problem, state: State, position: int) -> np.ndarray:
     """Return the whitened residual's variance along each component's map, over its mean."""
-    residual = state.data - state.signal()
-    if problem.gaps:
-        residual[problem.gaps.missing] = 0.0
-    rows = np.moveaxis(state.noise.whiten(residual), position, 0)
-    repeated = sum(size > 1 for size in rows.shape) > 2
-    rows, axis = rows.reshape(len(rows), -1), state.noise.axes[position]
-    total = np.vdot(rows, rows)
+    noise, axis = state.noise, state.noise.axes[position]
     maps, _ = unit_columns(axis.whiten(state.factors[position], 0))
-    variances = axis.rank * np.sum((maps.T @ rows) ** 2, axis=1) / total
-    if repeated:
+
+    def as_rows(cut: slice, residual: np.ndarray) -> np.ndarray:
+        if problem.gaps:
+            residual = np.where(problem.gaps.missing[cut], 0.0, residual)
+        rows = np.moveaxis(noise.part(cut).whiten(residual), position, 0)
+        return rows.reshape(len(rows), -1)
+
+    pieces, total, parts = cp_state.residual_pieces(problem, state).map(as_rows), 0.0, []
+    for cut, rows in pieces:
+        total += float(np.vdot(rows, rows))
+        parts.append((maps if position else maps[cut]).T @ rows)
+        parts = parts if position else [np.sum(parts, axis=0)]
+    variances = axis.rank * np.sum(np.hstack(parts) ** 2, axis=1) / total
+    if sum(size > 1 for size in state.data.shape) > 2:
         return variances
+    rows = np.concatenate([rows for _, rows in pieces], axis=min(position, 1))
     # In a matrix a component absorbs all the noise along its map. So take the variance along the
     # smoothest maps, as the sum of a voxel's squared correlations with all others implies it.
     gram = rows.T @ rows if rows.shape[1] < len(rows) else rows @ rows.T

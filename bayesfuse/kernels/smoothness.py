@@ -105,24 +105,26 @@ def marginal(
     return density + _log_prior(np.log(length), size, prior), root
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def draw_smooth(
     rng: Generator,
-    likelihood: Likelihood,
+    terms: tuple[np.ndarray, np.ndarray, np.ndarray],
     factor: np.ndarray,
     lengths: np.ndarray,
     precisions: np.ndarray,
-    prior: SmoothPrior,
+    settings: tuple[float, float, float, float],
     learn: bool,
     greedy: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Update the time courses and, if `learn`, their lengths and precisions.
 
+    `terms` are the fields of a `Likelihood`, and `settings` those of a `SmoothPrior`.
+
     Given its course a length can hardly move, since the fine detail that would tell lengths
     apart was drawn from the prior. So it is updated with the course integrated out as well.
     """
     factor, lengths, precisions = factor.copy(), lengths.copy(), precisions.copy()
-    size, count = factor.shape
+    (size, count), likelihood, prior = factor.shape, Likelihood(*terms), SmoothPrior(*settings)
     roots = np.empty((count, size, max(likelihood.band.shape[1], ORDER + 1)))
     for d in range(count):
         if learn:

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from bayesfuse.kernels import shear, source_patterns
 from bayesfuse.kernels.cp_likelihood import FactorProducts
 from bayesfuse.kernels.cp_state import Problem, State
-from bayesfuse.kernels.factor_draws import Likelihood
+from bayesfuse.kernels.factor_draws import NO_SPECTRUM, Likelihood, Spectrum
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.sources import SourceNoise
 
@@ -37,8 +37,8 @@ class SourceProducts(FactorProducts):
         gram = source_patterns.gram(self._patterns, self.factors[self._space].T.copy())
         return (gram * hadamard(self.grams, [position, self._space, self._time]))[None]
 
-    def spectrum(self, position: int) -> None:
-        return None
+    def spectrum(self, position: int) -> Spectrum:
+        return NO_SPECTRUM
 
     def gram(self) -> np.ndarray:
         return self._gram(self._time)[0]
@@ -50,7 +50,7 @@ class SourceProducts(FactorProducts):
             yield from super().likelihoods(position, factor, amplitudes)
             return
         precision, in_time = self._noise.precision, position == self._time
-        linear = precision * self._data.keep(position, self.factors)
+        linear = precision * self.data.keep(position, self.factors)
         rest = precision * hadamard(self.grams, [self._space, self._time])
         maps, courses = self._profiles()[-2:]
         for d in range(len(amplitudes)):

@@ -24,6 +24,7 @@ from bayesfuse.kernels.autoregression_updates import (
 )
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import CovarianceAxis, SourceAxis, WhiteAxis
+from bayesfuse.kernels.pieces import Pieces
 from bayesfuse.kernels.products import hadamard
 
 # Sources whose pulls come from one pass over the innovations.
@@ -48,7 +49,7 @@ def source_evidence(
     return Evidence(precision * lagged_products(series, order), cross, count, series.shape[1])
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def _draw_spectra(
     rng: Generator,
     partials: np.ndarray,
@@ -178,9 +179,9 @@ class SourceNoise(Noise):
         return tensor / math.sqrt(self.precision)
 
     def update_memory(
-        self, rng: Generator, residual: np.ndarray, count: float, greedy: bool
-    ) -> tuple[Noise, np.ndarray]:
-        residual, partials = self._level(residual), self.memory.partials.copy()
+        self, rng: Generator, pieces: Pieces, count: float, greedy: bool
+    ) -> tuple[Noise, Pieces]:
+        residual, partials = self._level(pieces.joined()), self.memory.partials.copy()
         series = self.space.basis.T @ residual
         innovations, shape = self.memory.filter(series), (-1, *series.shape[-2:])
         _draw_spectra(
@@ -193,4 +194,4 @@ class SourceNoise(Noise):
             greedy,
         )
         noise = self.with_axis(len(self.axes) - 1, replace(self.memory, partials=partials))
-        return noise, self._stack(innovations, residual)
+        return noise, Pieces.whole(self._stack(innovations, residual))

@@ -120,7 +120,11 @@ def update_maps(
     unit, own = ard.EntryPrior(np.zeros((1, count)), np.ones((1, count))), []
     for pull, gram, old in zip(linear, grams, timing.deviations.transpose(1, 2, 0), strict=True):
         likelihood = Likelihood(pull * gains, (gram * np.outer(gains, gains))[None], band)
-        own.append(ard.draw_factor(rng, likelihood, spectrum, old, unit, False, greedy))
+        own.append(
+            ard.draw_factor(
+                rng, likelihood, spectrum, old.copy(), unit, False, greedy, ard.OVERRELAXATION
+            )
+        )
     deviations, variations = np.array(own), timing.variations.copy()
     if not greedy:
         pulls = amplitudes * np.sum(linear * deviations, axis=(0, 1))

@@ -55,6 +55,17 @@ def positive_normal(rng: Generator, linear: float, precision: float) -> float:
             return value
 
 
+@njit(cache=True)
+def unit_wald(rng: Generator, mean: float) -> float:
+    """Draw a Wald variate of scale one (Michael, Schucany and Haas, 1976).
+
+    Numba's own loses all its digits when the mean dwarfs the scale.
+    """
+    half = mean * rng.standard_normal() ** 2 / 2
+    ratio = 1 + half + np.sqrt(half * (half + 2))
+    return mean / ratio if rng.random() * (1 + ratio) <= ratio else mean * ratio
+
+
 def gamma(rng: Generator, shape: Any, rate: Any, greedy: bool) -> Any:
     """Draw from a Gamma distribution; if `greedy`, take the mode of its logarithm."""
     if greedy:

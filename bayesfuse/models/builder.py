@@ -1,6 +1,7 @@
 """What the builders of CP, shift-CP and convolutive CP have in common."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
@@ -11,9 +12,11 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 
 from bayesfuse.kernels import cp_draws, cp_state, search
+from bayesfuse.kernels.contraction import Stored
 from bayesfuse.kernels.cp import cost, sweep
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.observation import arrange
+from bayesfuse.kernels.pieces import cuts_of, largest_size
 from bayesfuse.models import likelihood, noise_structure, priors, smooth_maps
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
 
@@ -67,10 +70,14 @@ def build(
         view = smooth_maps.view_of(data)
     else:
         view = smooth_maps.View(data, noise_structure.choose_kinds(data, options.noise, varying))
+    # The model, the kernel and the fit must agree, whatever the caller does to the array later.
+    view = view._replace(data=view.data.copy(deep=False, data=view.data.values.copy()))
     data, knots = view.data, {dim: own.entries for dim, own in view.knots.items()}
     problem, dithered = _problem(view, options, varying)
     dims = [factor.dim for factor in problem.factor_priors]
-    problem = refine(problem._replace(timing=timing_of(decomposition, settings, dims, data.sizes)))
+    timing = timing_of(decomposition, settings, dims, data.sizes)
+    stored = None if timing or problem.imputed else Stored.of(problem.data)
+    problem = refine(problem._replace(timing=timing, stored=stored))
     coords = {str(dim): data[dim].values for dim in data.dims}
     coords["component"] = np.arange(options.max_components)
     with pm.Model(coords=coords, model=None) as model:
@@ -127,11 +134,12 @@ def _problem(
     )
     impute = unit_noise.correlated or bool(varying)
     gaps, noise_prior = noise_structure.gaps_and_prior(data, unit_noise, hyperpriors, impute)
-    scale = hyperpriors.scale or root_mean_square(data.values)
+    scale = hyperpriors.scale or root_mean_square(data.transpose(*dims).values)
     user_order = tuple(dims.index(str(dim)) for dim in data.dims)
     shift, dithered = noise_structure.shift_for(data, offset, unit_noise)
+    dtype = float if varying or (gaps and impute) else data.dtype
     problem = cp_state.Problem(
-        arrange(data.values, user_order, scale, shift),
+        arrange(data.values, user_order, scale, shift, dtype),
         scale,
         user_order,
         gaps,
@@ -147,5 +155,10 @@ def _problem(
 
 def root_mean_square(values: np.ndarray) -> float:
     """Return the size of the observed values, however near to overflow their squares are."""
-    largest = np.nanmax(np.abs(values))
-    return float(largest * np.sqrt(np.nanmean((values / largest) ** 2)))
+    largest = largest_size(values)
+    total = count = 0
+    for cut in cuts_of(values.shape):
+        piece = np.divide(values[cut], largest, dtype=float, order="C").ravel()
+        piece = piece if np.isfinite(piece.sum()) else piece[~np.isnan(piece)]
+        total, count = total + np.einsum("i,i", piece, piece), count + len(piece)
+    return largest * math.sqrt(total / count)

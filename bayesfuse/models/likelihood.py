@@ -63,6 +63,8 @@ def observe(
             values, signal = values.take(kept, position), pt.take(signal, kept, position)
     dims = model_dims if values.shape == x.shape else None
     observed = ~np.isnan(values)
+    # PyMC would copy an array twice, and in double precision.
+    given = pt.constant(values) if dims and observed.all() else values
     if noise.correlated or problem.imputed:
         cells = ",".join(f"n{k}" for k in range(x.ndim))
         shapes = [",".join(f"p{k}{j}" for j in range(p.ndim)) for k, p in enumerate(parameters)]
@@ -77,7 +79,7 @@ def observe(
                 support_point=distribution.support_point,
                 signature=f"({cells}),(),({'),('.join(shapes)})->({cells})",
                 class_name=family.__name__,
-                observed=values,
+                observed=given,
                 dims=dims,
             )
         return
@@ -85,7 +87,7 @@ def observe(
         if noise.axes[k].names:
             sd = sd / pt.sqrt(along(parameters[k], position, x.ndim))
     if observed.all():
-        pm.Normal(OBSERVED, signal, sd, observed=values, dims=dims)
+        pm.Normal(OBSERVED, signal, sd, observed=given, dims=dims)
     else:
         cells_seen = np.flatnonzero(observed)
         sd = pt.broadcast_to(sd, values.shape).ravel()[cells_seen] if noise.learned else sd

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfuse.data.voxels import grid_of
+from bayesfuse.kernels.pieces import evenly, largest_size
 
 _STEPS = (
     *((0, 0, 1), (0, 1, 0), (1, 0, 0), (0, 0, 2), (0, 2, 0), (2, 0, 0)),
@@ -25,13 +26,23 @@ _MOST_SAMPLES, _FEWEST_SAMPLES, _FEWEST_PAIRS, _PROBED, _BATCH = 1000, 30, 30, 5
 
 def _series(x: xr.DataArray, dim: str) -> tuple[np.ndarray, np.ndarray]:
     """Return each voxel's steps in time at unit norm, zero where missing, and their sizes."""
-    steps = x.diff("time") if x.sizes.get("time", 0) > 1 and dim != "time" else x
-    rows = steps.transpose(dim, ...).values.reshape(x.sizes[dim], -1)
-    rows = rows[:, :: -(-rows.shape[1] // _MOST_SAMPLES)]
-    counts, rows = np.isfinite(rows).sum(axis=1), np.nan_to_num(rows)
-    rows /= np.abs(rows).max() or 1.0
-    norms = np.linalg.norm(rows, axis=1)
-    return rows / np.where(norms > 0, norms, 1.0)[:, None], norms / np.sqrt(np.maximum(counts, 1))
+    values = x.transpose(dim, ...).values
+    later = np.arange(values[0].size).reshape(values.shape[1:])
+    earlier = None
+    if x.sizes.get("time", 0) > 1 and dim != "time":
+        later = np.moveaxis(later, x.transpose(dim, ...).get_axis_num("time") - 1, -1)
+        earlier, later = later[..., :-1].ravel(), later[..., 1:]
+    chosen = evenly(np.arange(later.size), 1, _MOST_SAMPLES)
+
+    def at(places: np.ndarray) -> np.ndarray:
+        return values[:, *np.unravel_index(places.ravel()[chosen], values.shape[1:])]
+
+    rows = np.subtract(at(later), 0 if earlier is None else at(earlier), dtype=float, order="C")
+    counts, rows = np.isfinite(rows).sum(axis=1), np.nan_to_num(rows, copy=False)
+    rows /= largest_size(rows) or 1.0
+    norms = np.sqrt(np.vecdot(rows, rows))
+    rows /= np.where(norms > 0, norms, 1.0)[:, None]
+    return rows, norms / np.sqrt(np.maximum(counts, 1))
 
 
 def _correlation(series: np.ndarray, others: np.ndarray, quantile: float) -> float:

@@ -22,6 +22,7 @@ from bayesfuse.kernels.noise_axes import (
     along,
 )
 from bayesfuse.kernels.noise_updates import NoisePrior
+from bayesfuse.kernels.pieces import evenly, largest_size
 from bayesfuse.kernels.smooth_axis import SmoothAxis
 from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.unmixing import find_unmixing
@@ -43,6 +44,8 @@ _FEWEST_NEIGHBOURS = 0.25
 # A spectrum for each source needs this many series, and this many samples for each channel.
 _FEWEST_SOURCE_SERIES, _SAMPLES_A_CHANNEL = 10, 20
 _LONGEST_MEMORY = 32
+# The sources are found from at most this many cells.
+_UNMIXED_CELLS = 2**23
 # Single-precision rounding leaves about 1e-14 of the variance in an emptied direction.
 _NULL_VARIANCE = 1e-12
 _NOISE_FLOOR = 1e-12
@@ -66,7 +69,7 @@ def choose_kinds(
             f"`noise` must be 'auto', 'white' or a mapping from dims to kinds, not {noise!r}."
         )
     observed = x.notnull()
-    if observed.sum() < _FEWEST_CELLS:
+    if np.count_nonzero(observed) < _FEWEST_CELLS:
         return kinds
     sizes = {str(dim): size for dim, size in x.sizes.items() if size > 1}
     kinds |= {dim: "variance" for dim in ("channel", "voxel", "trial") if dim in sizes}
@@ -175,7 +178,7 @@ def _occupied_basis(x: xr.DataArray, dim: str, present: np.ndarray) -> np.ndarra
     """Return an orthonormal basis of the directions along `dim` in which the data vary."""
     identity = np.eye(len(present))[:, present]
     rows = x.transpose(dim, ...).values.reshape(len(present), -1)[present]
-    rows = rows / np.nanmax(np.abs(rows))
+    rows = np.divide(rows, largest_size(rows), dtype=float, order="C")
     varies = np.nanmax(rows, axis=1) > np.nanmin(rows, axis=1)
     if varies.any():
         identity, rows = identity[:, varies], rows[varies]
@@ -189,7 +192,12 @@ def _occupied_basis(x: xr.DataArray, dim: str, present: np.ndarray) -> np.ndarra
 
 def _source_basis(x: xr.DataArray, dim: str, time: str, basis: np.ndarray) -> np.ndarray:
     slabs = x.transpose(..., dim, time).values.reshape(-1, x.sizes[dim], x.sizes[time])
-    slabs = np.nan_to_num(slabs[~np.isnan(slabs).all(axis=(1, 2))]) / np.nanmax(np.abs(slabs))
+    chosen = evenly(
+        np.flatnonzero(~np.isnan(slabs).all(axis=(1, 2))), slabs[0].size, _UNMIXED_CELLS
+    )
+    slabs = np.divide(
+        np.nan_to_num(slabs[chosen], copy=False), largest_size(slabs), dtype=float, order="C"
+    )
     return basis @ find_unmixing(basis.T @ slabs).T
 
 
@@ -200,13 +208,15 @@ def unit_noise(
     longest_memory: int = _LONGEST_MEMORY,
 ) -> Noise:
     """Return noise of this structure at unit parameters, with its axes in the kernel's order."""
-    dims = sorted(kinds, key=lambda dim: (max(1, KINDS.index(kinds[dim])), x.sizes[dim], dim))
+    # Among independent axes the longest leads, which gives the passes over the data long rows.
+    dims = sorted(kinds, key=lambda d: (max(1, KINDS.index(kinds[d])), d == "time", -x.sizes[d], d))
     x, by_source = x.transpose(*dims), kinds[dims[-1]] == "sources"
-    observed = x.notnull()
+    observed = ~np.isnan(x.values)
+    is_complete = observed.all()
     axes: list[WhiteAxis] = []
-    for dim in dims:
-        present = observed.any([other for other in dims if other != dim]).values
-        size = len(present)
+    for position, dim in enumerate(dims):
+        size, others = x.sizes[dim], tuple(k for k in range(x.ndim) if k != position)
+        present = np.ones(size, bool) if is_complete else observed.any(others)
         order = int(np.clip(size // 8, 2, longest_memory))
         if kinds[dim] == "white":
             axes.append(WhiteAxis(dim, present))
@@ -257,21 +267,23 @@ def gaps_and_prior(
     x: xr.DataArray, noise: Noise, hyperpriors: Hyperpriors, impute: bool
 ) -> tuple[Gaps | None, NoisePrior]:
     """Index the missing cells, and count what each of the noise's parameters rests on."""
-    missing = np.ascontiguousarray(x.transpose(*(axis.dim for axis in noise.axes)).isnull())
-    modelled = np.ones(missing.shape, bool)
-    for position, axis in enumerate(noise.axes):
-        modelled &= along(axis.present, position, x.ndim)
-    counted = modelled if impute else ~missing
-    occupied = math.prod(axis.rank / axis.present.sum() for axis in noise.axes)
-    counts = tuple(
-        occupied * counted.sum(axis=tuple(set(range(x.ndim)) - {position}))
-        for position in range(x.ndim)
-    )
+    missing = np.isnan(x.transpose(*(axis.dim for axis in noise.axes)).values)
+    occupied, gaps = math.prod(axis.rank / axis.present.sum() for axis in noise.axes), None
+    cells = math.prod(int(axis.present.sum()) for axis in noise.axes)
+    counts = [axis.present * (cells / axis.present.sum()) for axis in noise.axes]
+    if missing.any():
+        missing = np.ascontiguousarray(missing)
+        for position, axis in enumerate(noise.axes):
+            missing &= along(axis.present, position, x.ndim)
+        gaps = find_gaps(missing, noise, impute)
+        for position, own in enumerate(() if impute else counts):
+            own -= missing.sum(axis=tuple(k for k in range(x.ndim) if k != position))
+    counts = [occupied * own for own in counts]
     prior = NoisePrior(
         float(hyperpriors.noise_shape or VAGUE_SHAPE),
         float(hyperpriors.noise_rate or _NOISE_FLOOR * counts[0].sum()),
         float(hyperpriors.level_shape),
         float(hyperpriors.covariance_dof),
-        counts,
+        tuple(counts),
     )
-    return find_gaps(missing & modelled, noise, impute), prior
+    return gaps, prior

@@ -12,6 +12,7 @@ from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.models.likelihood import OBSERVED
 from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling.fit import storable_coords
+from bayesfuse.sampling.storage import bulky_variables
 from bayesfuse.sampling.trace import evaluate
 
 _MEASURES = ("detectability", "signal_share", "sparsity")
@@ -38,7 +39,7 @@ def complete(model: pm.Model, blueprint: Blueprint, draws: Values, min_share: fl
     ]
     outputs = list(dict.fromkeys(_deterministics(model) + fixed))
     inputs = {model[name]: values for name, values in draws.items()}
-    bulky = blueprint.decomposition.bulky
+    bulky = bulky_variables(model, blueprint)
     is_single = any(draws[name].dtype == np.float32 for name in draws.keys() & bulky)
     results = evaluate(model, outputs, inputs, bulky if is_single else ())
     draws = {v.name: result for v, result in zip(outputs, results, strict=True)} | draws

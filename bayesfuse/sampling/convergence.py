@@ -32,7 +32,8 @@ def in_words(items: list[int], noun: str) -> str:
 
 
 def _flattened(part: xr.DataArray, component: int) -> np.ndarray:
-    draws = part.sel(component=component).values
+    place = part.indexes["component"].get_loc(component)
+    draws = np.moveaxis(part.values, part.get_axis_num("component"), 0)[place]
     return draws.reshape(*draws.shape[:2], -1)
 
 
@@ -57,6 +58,12 @@ def worst_rhat(entries: np.ndarray, method: str = "rank") -> float:
         entries = entries[:, 0, entries.shape[2] % 2 :].reshape(len(entries), 2, -1)
     if entries.shape[2] < _FEWEST_DRAWS or not len(entries):
         return np.nan
+    if method == "split":
+        # ArviZ takes one entry at a time, so it gets the one whose halves lie furthest apart.
+        half = entries.shape[2] // 2
+        halves = np.concatenate([entries[..., :half], entries[..., -half:]], axis=1)
+        within = halves.var(axis=2).mean(axis=1) + 1e-300
+        entries = entries[[np.argmax(halves.mean(axis=2).var(axis=1) / within)]]
     return float(az.rhat(entries, method=method, chain_axis=1, draw_axis=2).max())
 
 

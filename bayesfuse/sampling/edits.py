@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdaptExp
+from pytensor.scalar import Cast
 
 from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.kernels.observation import arrange
@@ -26,13 +28,20 @@ _CHECKED_DRAWS = 20
 _LOGP_TOLERANCE = 1e-3
 
 
+def _is_view_of(observed: Any, data: xr.DataArray) -> bool:
+    """Return whether a model's observations are still the builder's own array."""
+    if observed.owner and isinstance(getattr(observed.owner.op, "scalar_op", None), Cast):
+        (observed,) = observed.owner.inputs
+    return getattr(observed, "data", None) is data.data
+
+
 def current_blueprint(model: pm.Model) -> Blueprint:
     """Return the blueprint with the data that the model observes now, and its edits frozen."""
     blueprint = blueprint_of(model)
     data, problem = blueprint.data, blueprint.problem
     built = [name for name, term in blueprint.terms.items() if not term.free]
     for rv in model.observed_RVs:
-        if rv.name in built:
+        if rv.name in built and not _is_view_of(model.rvs_to_values[rv], data):
             observed = model.rvs_to_values[rv].eval(mode=UNCOMPILED).ravel()
             knots = blueprint.settings.get("knots", {})
             seen = data.isel(knots)

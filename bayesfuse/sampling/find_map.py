@@ -1,7 +1,5 @@
 """A decomposition's quick point estimate."""
 
-from functools import partial
-
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -9,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.activity import MIN_SHARE, check_min_share, is_active
 from bayesfuse.kernels.jumps import PRESENT
+from bayesfuse.models.record import Blueprint
 from bayesfuse.sampling import assemble, orders
 from bayesfuse.sampling.edits import Edits, current_blueprint
 from bayesfuse.sampling.fit import stamp
@@ -51,9 +50,14 @@ def find_map(
             "take into account. Use bf.sample, which does."
         )
     with threadpool_limits(1), busy("Searching for a mode", progressbar):
-        rng, search = np.random.default_rng(random_seed), partial(_search, model)
-        values = orders.with_enough_storage(model, rng, search) if kernel.jumps else search(rng)
-        blueprint = current_blueprint(model)
+        rng = np.random.default_rng(random_seed)
+        if kernel.jumps:
+            values = orders.with_enough_storage(
+                model, rng, lambda own: _search(current_blueprint(model), own)
+            )
+            blueprint = current_blueprint(model)
+        else:
+            values = _search(blueprint, rng)
         stored = assemble.stored_variables(model, blueprint)
         draws, _ = Edits(model, blueprint).relabel({v.name: values[v.name][None] for v in stored})
         draws = assemble.complete(model, blueprint, draws, min_share)
@@ -64,7 +68,6 @@ def find_map(
     return estimate.assign_attrs(stamp(blueprint, min_share))
 
 
-def _search(model: pm.Model, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    blueprint = current_blueprint(model)
+def _search(blueprint: Blueprint, rng: np.random.Generator) -> dict[str, np.ndarray]:
     kernel, problem = blueprint.decomposition.kernel, blueprint.problem
     return kernel.to_values(problem, kernel.point_estimate(rng, problem))

@@ -1,7 +1,7 @@
 """What sampling adds where the order is a variable: starts, growing storage and absent draws."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,33 +11,9 @@ from bayesfuse.data.arguments import check_counts
 from bayesfuse.kernels.jumps import ORDER, PRIORITY, StorageFullError, presence
 from bayesfuse.models.record import Blueprint, Values
 from bayesfuse.sampling.edits import per_component
-from bayesfuse.sampling.step import KernelStep
 
 _FIRST_ORDERS = (1, 20, 5, 10)
 _ROOM_TO_SPARE = 1.5
-
-
-class JumpStep(KernelStep):
-    """A kernel's step that starts from the point's order, and records its jumps."""
-
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = KernelStep.stats_dtypes_shapes | {
-        "jump_move": (int, []),
-        "jump_acceptance_rate": (float, []),
-        "jump_accepted": (bool, []),
-        "first_order": (int, []),
-    }
-
-    def _start(self, point: Values) -> Any:
-        assert self._kernel.start_at
-        return self._kernel.start_at(self.rng, self._problem, int(point[ORDER]))
-
-    def step(self, point: Values) -> tuple[Values, list[dict[str, Any]]]:
-        """Make one draw."""
-        if self._state is None:
-            self._first_order = int((self._read(point) if self._read else point)[ORDER])
-        point, (stats,) = super().step(point)
-        attempt = {f"jump_{name}": value for name, value in self._state.attempt._asdict().items()}
-        return point, [stats | attempt | {"first_order": self._first_order}]
 
 
 def first_orders(blueprint: Blueprint, initvals: Any, chains: int) -> list[dict[str, Any]]:

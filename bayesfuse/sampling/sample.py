@@ -1,10 +1,12 @@
 """Draw from the posterior of a model that a builder made."""
 
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import arviz as az
 import joblib
 import numpy as np
 import pymc as pm
@@ -17,36 +19,23 @@ from bayesfuse.kernels.jumps import ORDER
 from bayesfuse.kernels.matching import Symmetries
 from bayesfuse.models.fusion_hypothesis import hypothesis_of
 from bayesfuse.models.likelihood import OBSERVED
-from bayesfuse.models.record import Blueprint, Values, blueprint_of
-from bayesfuse.sampling import assemble, orders, storage
+from bayesfuse.models.record import Blueprint, blueprint_of
+from bayesfuse.sampling import assemble, orders, runner, storage
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
-from bayesfuse.sampling.edits import Edits, current_blueprint, make_nuts, make_reader
-from bayesfuse.sampling.fit import Fit, data_groups, stamp
+from bayesfuse.sampling.edits import Edits, current_blueprint
+from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit, data_groups, stamp
 from bayesfuse.sampling.hypothesis import (
     HypothesisFit,
     is_as_built,
     sample_hypothesis,
     warn_if_unsettled,
 )
-from bayesfuse.sampling.progress import busy
-from bayesfuse.sampling.step import KernelStep
-from bayesfuse.sampling.trace import PointTrace, evaluate
+from bayesfuse.sampling.progress import busy, chain_bars
+from bayesfuse.sampling.run import RawDraws, Run, Starts, with_defaults
+from bayesfuse.sampling.through_pymc import sample_in_pymc
+from bayesfuse.sampling.trace import evaluate
 
 _PASSED_ON = ("callback", "mp_ctx", "progressbar_theme", "quiet")
-
-Starts = Mapping[str, Any] | Sequence[Mapping[str, Any]]
-
-
-class _Run(NamedTuple):
-    draws: int | None
-    tune: int | None
-    chains: int
-    cores: int | None
-    progressbar: bool
-    sweeps: int | None
-    min_share: float
-    initvals: Starts | None
-    target_accept: float
 
 
 def sample(
@@ -77,10 +66,10 @@ def sample(
         What a builder returned, extended or changed if you like.
     draws : int, optional
         Draws kept from each chain. By default 500, or fewer and further apart if those would take
-        more than 0.8 GB. Data of over 8 million cells get fewer too, down to 250.
+        more than 1 GB. Data of over 8 million cells get fewer too, down to 250.
     tune : int, optional
         Draws discarded first: 250, or 500 for an edited model. With few draws by default,
-        half as many as those.
+        half as many as those. A chain whose draws are independent by half-way stops there.
     chains : int
         Independent chains. Fewer make it harder to notice a second mode.
     cores : int, optional
@@ -99,7 +88,7 @@ def sample(
     compute_convergence_checks : bool
         Whether to warn if chains disagree or mix poorly, or if the order reaches the cap.
     **options
-        `callback`, `mp_ctx`, `progressbar_theme` and `quiet` go to `pymc.sample`.
+        `callback`, `mp_ctx`, `progressbar_theme` and `quiet` are as in `pymc.sample`.
 
     Returns
     -------
@@ -137,7 +126,18 @@ def sample(
             fit = HypothesisFit(idata)
             warn_if_unsettled(fit.settings["level"], fit.worst_rhat())
         return idata
-    run = _Run(draws, tune, chains, cores, progressbar, sweeps, min_share, initvals, target_accept)
+    run = Run(
+        draws or 0,
+        tune or 0,
+        tune is not None,
+        chains,
+        min(cores or joblib.cpu_count(), chains),
+        progressbar,
+        sweeps,
+        min_share,
+        initvals,
+        target_accept,
+    )
     attempt = partial(_sample_decomposition, model, run, options)
     jumps = blueprint_of(model).decomposition.kernel.jumps
     idata = orders.with_enough_storage(model, rng, attempt) if jumps else attempt(rng)
@@ -147,119 +147,70 @@ def sample(
 
 
 def _sample_decomposition(
-    model: pm.Model, run: _Run, options: Mapping[str, Any], rng: np.random.Generator
+    model: pm.Model, run: Run, options: Mapping[str, Any], rng: np.random.Generator
 ) -> xr.DataTree:
-    draws, tune, chains, cores, progressbar, sweeps, min_share, initvals, target_accept = run
     blueprint = current_blueprint(model)
     edits = Edits(model, blueprint)
     edited, jumps = bool(blueprint.problem.frozen), blueprint.decomposition.kernel.jumps
-    if initvals and not (edited or jumps):
+    if run.initvals and not (edited or jumps):
         raise ValueError("`initvals` is for edited models. Here each chain finds its own start.")
     stored = assemble.stored_variables(model, blueprint)
-    usual_tune = 500 if edited else 250
-    if draws is None:
-        draws = storage.affordable_draws(model, stored, blueprint.decomposition.bulky, chains)
-        if storage.sweeps_between(draws) > 1 and not edited:
-            sweeps, usual_tune = sweeps or storage.sweeps_between(draws), draws // 2
-        elif (timely := storage.timely_draws(blueprint.data.size)) < draws and not edited:
-            draws, usual_tune = timely, timely // 2
-    tune = usual_tune if tune is None else tune
-    # BLAS pools fight across forked chains, and the number of threads would change the result.
+    run = with_defaults(run, model, blueprint, stored)
+    has_additions = model.data_vars or len(model.basic_RVs) > len(blueprint.terms)
+    # BLAS pools fight across chains, and the number of threads would change the result.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found dimension named 'sample'")
-        with busy("Preparing the sampler", progressbar):
-            starts = edits.starts(rng.spawn(chains)) if edited else []
-            plan = _plan(model, blueprint, starts, sweeps, stored)
-            if edited:
-                own = initvals if isinstance(initvals, Sequence) else [initvals or {}] * chains
-                plan["initvals"] = [a | dict(b) for a, b in zip(plan["initvals"], own, strict=True)]
-                plan["step"] += make_nuts(model, plan["step"], tune, target_accept)
-            elif jumps:
-                plan["initvals"] = orders.first_orders(blueprint, initvals, chains)
-        cores = min(cores or joblib.cpu_count(), chains)
-        raw = pm.sample(
-            draws,
-            tune=tune,
-            chains=chains,
-            nuts_sampler="pymc",
-            cores=cores,
-            blas_cores=cores,
-            random_seed=rng,
-            progressbar=progressbar,
-            model=model,
-            compute_convergence_checks=False,
-            idata_kwargs={"include_transformed": True},
-            **plan,
-            **{"quiet": not progressbar, **options},
-        )
-        return _to_fit(model, blueprint, edits, raw, stored, min_share)
+        if edited or has_additions or "callback" in options:
+            raw = sample_in_pymc(model, blueprint, edits, stored, run, options, rng)
+        else:
+            raw = _sample_directly(model, blueprint, stored, run, options, rng)
+        return _to_fit(model, blueprint, edits, raw, run.min_share)
 
 
-def _plan(
+def _sample_directly(
     model: pm.Model,
     blueprint: Blueprint,
-    starts: list[Values],
-    sweeps: int | None,
     stored: list[Any],
-) -> dict[str, Any]:
-    """Return the kernel's step, the starts and the storage, as arguments of `pm.sample`."""
+    run: Run,
+    options: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> RawDraws:
     kernel, problem = blueprint.decomposition.kernel, blueprint.problem
-    own = [model.rvs_to_values[rv] for rv in model.free_RVs if rv.name not in problem.frozen]
-    values = [model.rvs_to_values[rv] for rv in stored]
-    free = {rv.name for rv in model.free_RVs}
-    if starts:
-        point = model.initial_point(0)
-    else:
+    shown, started = run.progressbar and not options.get("quiet"), time.perf_counter()
+    first: list[Any] = [None] * run.chains
+    if kernel.jumps:
+        first = [own[ORDER] for own in orders.first_orders(blueprint, run.initvals, run.chains)]
+    with busy("Preparing the sampler", shown):
         # Doing this before the chains fork compiles or loads the kernel once for all of them.
         example = kernel.rehearse(problem)
-        point = {value.name: example[rv.name] for value, rv in zip(values, stored, strict=True)}
-    steps = []
-    if own:
-        read = make_reader(model, starts[0]) if starts else None
-        kind = orders.JumpStep if kernel.jumps else KernelStep
-        steps = [kind(own, kernel=kernel, problem=problem, read=read, sweeps=sweeps, model=model)]
-    bulky = blueprint.decomposition.bulky
-    return {
-        "step": steps,
-        "initvals": [{name: start[name] for name in start.keys() & free} for start in starts]
-        or None,
-        "trace": PointTrace(
-            model,
-            values,
-            var_shapes={v.name: point[v.name].shape for v in values},
-            var_dtypes={v.name: "float32" if v.name in bulky else v.dtype for v in values},
-        ),
+    bulky = storage.bulky_variables(model, blueprint)
+    layout = {
+        rv.name: (np.shape(example[rv.name]), "float32" if rv.name in bulky else rv.dtype)
+        for rv in stored
     }
-
-
-def _take_draws(model: pm.Model, raw: xr.DataTree, stored: list[Any]) -> Values:
-    """Return the free variables' draws, and drop them from `raw`, which would double their size."""
-    points, inputs = raw["posterior"].to_dataset(), {}
-    del raw["posterior"]
-    for value in map(model.rvs_to_values.get, stored):
-        shape = points[value.name].shape
-        inputs[value] = points[value.name].values.reshape(shape[0] * shape[1], *shape[2:])
-    draws = {rv.name: inputs[model.rvs_to_values[rv]] for rv in stored}
-    transformed = [rv for rv in stored if model.rvs_to_transforms[rv] is not None]
-    results = (
-        evaluate(model, model.replace_rvs_by_values(transformed), inputs) if transformed else []
+    lengths = (run.draws, run.tune, run.tune_is_given, run.sweeps)
+    plan = runner.Plan(kernel, problem, *lengths, rng.spawn(run.chains), first)
+    with chain_bars(run.chains, shown, options.get("progressbar_theme")) as show:
+        values, stats, tune = runner.run_chains(
+            plan, layout, run.cores, options.get("mp_ctx"), show
+        )
+    attrs = {"tuning_steps": tune, "sampling_time": time.perf_counter() - started}
+    stats_group = az.dict_to_dataset(
+        stats, attrs=attrs, inference_library=pm, check_conventions=False
     )
-    return draws | {rv.name: result for rv, result in zip(transformed, results, strict=True)}
+    draws = {
+        name: own.reshape(own.shape[0] * own.shape[1], *own.shape[2:])
+        for name, own in values.items()
+    }
+    return RawDraws(draws, stats_group, dict(stats_group.attrs), {})
 
 
 def _to_fit(
-    model: pm.Model,
-    blueprint: Blueprint,
-    edits: Edits,
-    raw: xr.DataTree,
-    stored: list[Any],
-    min_share: float,
+    model: pm.Model, blueprint: Blueprint, edits: Edits, raw: RawDraws, min_share: float
 ) -> xr.DataTree:
-    if "posterior" not in raw.children or not raw["posterior"].sizes.get("draw"):
-        raise KeyboardInterrupt("Sampling was stopped before any draw was kept.")
-    attrs = raw["posterior"].attrs
-    leading = {dim: raw["posterior"].sizes[dim] for dim in ("chain", "draw")}
-    draws, jumps = _take_draws(model, raw, stored), blueprint.decomposition.kernel.jumps
+    leading = {dim: raw.stats.sizes[dim] for dim in SAMPLE_DIMS}
+    draws, jumps = dict(raw.values), blueprint.decomposition.kernel.jumps
+    raw.values.clear()
     if jumps and ORDER not in draws:
         (draws[ORDER],) = evaluate(model, [model[ORDER]], {model[n]: v for n, v in draws.items()})
     draws, symmetries = edits.relabel(draws)
@@ -273,13 +224,10 @@ def _to_fit(
     }
     if ORDER in blueprint.problem.frozen and model[ORDER] in model.free_RVs:
         notes["order_left_to_pymc"] = True
-    posterior.attrs = attrs | stamp(blueprint, min_share, **notes)
+    posterior.attrs = raw.attrs | stamp(blueprint, min_share, **notes)
 
-    groups = {"posterior": posterior, "sample_stats": raw["sample_stats"].to_dataset()}
+    groups = {"posterior": posterior, "sample_stats": raw.stats}
     taken = {*posterior.data_vars, *posterior.dims, OBSERVED}
     for name, group in data_groups(blueprint, taken).items():
-        if name in raw.children:
-            users = [str(v) for v in raw[name].data_vars if v not in blueprint.terms]
-            group = group.assign({v: raw[name][v].variable for v in users})
-        groups[name] = group
+        groups[name] = group.assign(raw.additions.get(name, {}))
     return xr.DataTree.from_dict(groups)

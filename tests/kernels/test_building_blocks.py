@@ -6,7 +6,8 @@ from scipy import linalg, stats
 from tensorly.tenalg import unfolding_dot_khatri_rao
 
 from bayesfuse.kernels import autoregression, autoregression_updates, banded, factor_draws, matching
-from bayesfuse.kernels.products import Contraction, compose, unfold
+from bayesfuse.kernels.contraction import Contraction
+from bayesfuse.kernels.products import compose
 from bayesfuse.kernels.variates import positive_normal
 
 
@@ -18,7 +19,7 @@ def rng():
 @pytest.mark.parametrize("shape", [(4, 5), (3, 4, 5), (9, 2, 3), (2, 3, 4, 3), (2, 2, 3, 2, 4)])
 def test_contraction_matches_tensorly(rng, shape):
     tensor, factors = rng.standard_normal(shape), [rng.standard_normal((n, 3)) for n in shape]
-    contraction = Contraction(unfold(tensor), shape)
+    contraction = Contraction.of(tensor)
     for axis in [*range(len(shape)), 0]:
         expected = unfolding_dot_khatri_rao(tensor, (None, factors), axis)
         np.testing.assert_allclose(contraction.keep(axis, factors), expected, atol=1e-12)

@@ -24,6 +24,7 @@ from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis, CovarianceAxis, VarianceAxis
 from bayesfuse.kernels.observation import IMPUTED
+from bayesfuse.kernels.pieces import Pieces
 from bayesfuse.kernels.products import hadamard
 from bayesfuse.kernels.sources import SourceNoise, source_evidence
 
@@ -72,7 +73,7 @@ def test_relevance_given_a_scaled_factor(name):
     prior = pair.problem.relevance_prior
     scaled = pair.state.factors[0] * pair.state.amplitudes
     pooling = pair.problem.factor_priors[0].pooling(len(scaled))
-    shape, rate = ard.relevance_conditional(prior, scaled, pooling)
+    shape, rate = ard.relevance_conditional(prior[:], scaled, pooling)
     conditional, model = [], []
     for amplitudes in (pair.state.amplitudes, pair.other.amplitudes):
         conditional.append(stats.gamma.logpdf(amplitudes**-prior.power, shape, 0, 1 / rate).sum())
@@ -104,7 +105,7 @@ def test_shear(name):
             precision, core = 0.0, np.zeros((2, 2, 2))
         else:
             precision = state.noise.precision
-            core = pair.products.pair_core(state.weighted, m, n) * state.amplitudes[:, None, None]
+            core = pair.products.data.core(state.factors, m, n) * state.amplitudes[:, None, None]
         sides = [
             ard.shear_side(priors[k], state.factors[k], pair.products.grams[k], state.lengths)
             for k in (m, n)
@@ -179,7 +180,8 @@ def test_noise_levels(name):
     squares = current.whiten(pair.residual) ** 2
     assert pair.axes(VarianceAxis)
     for k, *axes in pair.axes(VarianceAxis):
-        shape, rate = noise.level_conditional(pair.problem.noise_prior, current, k, squares)
+        sums = np.einsum(squares, range(squares.ndim), [k])
+        shape, rate = noise.level_conditional(pair.problem.noise_prior, current, k, sums)
         assert_same_change(
             [stats.gamma.logpdf(axis.precisions, shape, 0, 1 / rate).sum() for axis in axes],
             [pair.logp(noise=current.with_axis(k, axis)) for axis in axes],
@@ -196,7 +198,7 @@ def test_noise_covariance(name):
     pair = pair_of(name)
     current = pair.state.noise
     ((k, *axes),) = pair.axes(CovarianceAxis)
-    scatter = noise.covariance_scatter(axes[0], k, current.whiten(pair.residual))
+    scatter = noise.covariance_scatter(axes[0], k, [current.whiten(pair.residual)])
     dof, inverse_scale = noise.covariance_conditional(pair.problem.noise_prior, current, scatter)
     wishart = stats.wishart(dof, np.linalg.inv(inverse_scale))
     assert_same_change(
@@ -221,7 +223,8 @@ def test_noise_autoregression(name):
             own = series[:, source].copy()
             evidence = source_evidence(own, pull, row[source], order, float(len(series)))
         else:
-            evidence = current.evidence(Noise(1.0, current.axes[:-1]).whiten(pair.residual), count)
+            series = Noise(1.0, current.axes[:-1]).whiten(pair.residual)
+            evidence = current.evidence(Pieces.whole(series), count)
         conditional, model = [], []
         for value in (axis.partials[index], other.partials[index]):
             partials = axis.partials.copy()

@@ -31,6 +31,7 @@ from .posterior.sources import edge_table as edge_table
 from .posterior.sources import reach_probability as reach_probability
 from .posterior.sources import source_spectra as source_spectra
 from .report import plot as plot
+from .sampling.batch import sample_many as sample_many
 from .sampling.convergence import chain_agreement as chain_agreement
 from .sampling.find_map import find_map as find_map
 from .sampling.sample import sample as sample

@@ -15,6 +15,7 @@ from bayesfuse.fusion.classifier import settings_from
 from bayesfuse.fusion.pipeline import LEVELS, Grid, one_candidate
 from bayesfuse.fusion.surrogates import DATASETS
 from bayesfuse.fusion.trials import Cohort, checked_datasets
+from bayesfuse.sampling.checkpoints import Folder, generator_for, parts_of
 from bayesfuse.sampling.parallel import in_parallel
 
 _POINTS = 10
@@ -29,6 +30,7 @@ def learning_curves(
     n_hidden: Any = 5,
     datasets: Sequence[str] = DATASETS,
     random_seed: int | Generator | None = None,
+    checkpoints: Folder = None,
     cores: int | None = None,
     progressbar: bool = True,
     **settings: Any,
@@ -50,7 +52,7 @@ def learning_curves(
         Multiples of the number of classes. By default ten, from the least to the most possible.
     n_hidden : int, sequence or mapping
         As in `FusionClassifier`, or a mapping from each level to that.
-    datasets, random_seed, cores, progressbar, **settings
+    datasets, random_seed, checkpoints, cores, progressbar, **settings
         As in `run_study`.
 
     Returns
@@ -65,7 +67,7 @@ def learning_curves(
         check_choice(LEVELS, n_hidden=level)
     grid = {k: one_candidate(k, hidden[k], len(data.names)) for k in LEVELS if k in hidden}
     grids = dict.fromkeys(checked_datasets(datasets), grid)
-    rng = np.random.default_rng(random_seed)
+    rng = generator_for(checkpoints, random_seed)
     # Subjects take turns at being set aside, since the largest size is tested on little else.
     members = [np.flatnonzero(cohort.labels == code) for code in range(cohort.n_classes)]
     aside = np.transpose([np.resize(rng.permutation(own), repeats) for own in members])
@@ -75,9 +77,9 @@ def learning_curves(
     per_class = _per_class(train_sizes, most, cohort.n_classes)
     work = partial(_curve, cohort, grids, per_class)
     jobs = list(zip(rngs, queues, strict=True))
-    errors = np.transpose(
-        in_parallel(work, jobs, cores, "Learning curves", progressbar), (2, 3, 1, 0)
-    )
+    parts = parts_of(checkpoints, work, jobs)
+    curves = in_parallel(work, jobs, cores, "Learning curves", progressbar, parts=parts)
+    errors = np.transpose(curves, (2, 3, 1, 0))
     coords = {
         "dataset": list(grids),
         "level": list(grid),

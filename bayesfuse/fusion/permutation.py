@@ -1,6 +1,8 @@
 """Test whether modalities are independent given the label, by permuting within it."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +19,8 @@ from bayesfuse.data.modalities import Modalities, checked
 from bayesfuse.fusion.results import ALPHA, POWER, PermutationTest
 from bayesfuse.fusion.surrogates import Exchanges, selected
 from bayesfuse.fusion.uncertainty import holm, least_detected
-from bayesfuse.kernels.association import permuted_products, similarity
+from bayesfuse.kernels.association import Similarity, permuted_products, similarity
+from bayesfuse.sampling.checkpoints import Folder, generator_for, parts_of
 from bayesfuse.sampling.parallel import in_parallel
 
 MOST_SUBJECTS = 10_000
@@ -25,6 +28,9 @@ _FEWEST_FREE = 4
 # A batch of permutations visits about this many pairs of subjects, within these bounds.
 _BATCH_WORK, _BATCH_SIZES = 10**8, (50, 5000)
 _TIE = 1e-10
+
+# (the pair's seed, the first permutation's number, how many)
+type Batch = tuple[int, int, int]
 
 
 class Pair(NamedTuple):
@@ -44,6 +50,7 @@ def permutation_test(
     *,
     n_features: int = 10,
     random_seed: int | Generator | None = None,
+    checkpoints: Folder = None,
     cores: int | None = None,
     progressbar: bool = True,
 ) -> PermutationTest:
@@ -63,6 +70,8 @@ def permutation_test(
     n_features : int
         How many features of each modality the second test, on the selected features, keeps.
     random_seed : int or numpy.random.Generator, optional
+    checkpoints : path, optional
+        As in `run_study`.
     cores : int, optional
         By default, all. The result does not depend on it.
     progressbar : bool
@@ -79,11 +88,15 @@ def permutation_test(
             f"subjects for at most {MOST_SUBJECTS:,}. Test a random subset."
         )
     pairs = list(itertools.combinations(data.names, 2))
-    seeds = np.random.default_rng(random_seed).integers(2**63, size=len(pairs))
+    seeds = generator_for(checkpoints, random_seed).integers(2**63, size=len(pairs))
+
+    def run(work: Callable[[Batch], np.ndarray], batches: list[Batch]) -> list[np.ndarray]:
+        parts = parts_of(checkpoints, work, batches)
+        return in_parallel(work, batches, cores, "Permuting", progressbar, parts=parts)
 
     def test(chosen: Modalities) -> xr.Dataset:
         found = [
-            _test_pair(chosen, pair, n_permutations, len(pairs), seed, cores, progressbar)
+            _test_pair(chosen, pair, n_permutations, len(pairs), seed, run)
             for pair, seed in zip(pairs, seeds, strict=True)
         ]
         fields = dict(zip(Pair._fields, map(np.array, zip(*found, strict=True)), strict=True))
@@ -109,8 +122,7 @@ def _test_pair(
     count: int,
     tests: int,
     seed: int,
-    cores: int | None,
-    progressbar: bool,
+    run: Callable[[Callable[[Batch], np.ndarray], list[Batch]], list[np.ndarray]],
 ) -> Pair:
     rows = data.present[list(names)].all(axis=1).to_numpy()
     untestable = Pair(np.nan, np.full(count, np.nan), np.nan, rows.sum(), 0, np.nan)
@@ -131,12 +143,8 @@ def _test_pair(
         return untestable
 
     size = int(np.clip(_BATCH_WORK // first.matrix.size, *_BATCH_SIZES))
-
-    def batch(start: int) -> np.ndarray:
-        orders = exchanges.draw(np.random.default_rng([seed, start]), min(size, count - start))
-        return permuted_products(first, second, orders)
-
-    batches = in_parallel(batch, range(0, count, size), cores, "Permuting", progressbar)
+    jobs = [(seed, start, min(size, count - start)) for start in range(0, count, size)]
+    batches = run(partial(_permute, first, second, exchanges), jobs)
     null, statistic = np.concatenate(batches), float(np.vdot(first.matrix, second.matrix))
     # Permuted residuals vary less, having the freedom that the covariates took from the real ones.
     null += (null - null.mean()) * (free / left - 1)
@@ -144,6 +152,14 @@ def _test_pair(
     leading = _largest_eigenvalue(first.matrix) * _largest_eigenvalue(second.matrix)
     detectable = _detectable(null, leading, left, ALPHA / tests)
     return Pair(statistic, null, p_value, rows.sum(), exchanges.movable, detectable)
+
+
+def _permute(
+    first: Similarity, second: Similarity, exchanges: Exchanges, batch: Batch
+) -> np.ndarray:
+    seed, start, count = batch
+    orders = exchanges.draw(np.random.default_rng([seed, start]), count)
+    return permuted_products(first, second, orders)
 
 
 def _largest_eigenvalue(matrix: np.ndarray) -> float:

@@ -18,6 +18,7 @@ from bayesfuse.fusion.contrasts import with_uncertainty
 from bayesfuse.fusion.pipeline import LEVELS, Grid, Prediction
 from bayesfuse.fusion.surrogates import DATASETS
 from bayesfuse.fusion.trials import Cohort, Shuffle, checked_datasets
+from bayesfuse.sampling.checkpoints import Folder, generator_for, parts_of
 from bayesfuse.sampling.parallel import in_parallel
 
 _REPEATS = {"nested": 30, "paper": 300}
@@ -44,6 +45,7 @@ def run_study(
     hidden_sizes: Iterable[int] | None = None,
     datasets: Sequence[str] = DATASETS,
     random_seed: int | Generator | None = None,
+    checkpoints: Folder = None,
     cores: int | None = None,
     progressbar: bool = True,
     **settings: Any,
@@ -70,6 +72,9 @@ def run_study(
         Two modalities try every pair; more, and data set B, try equal sizes.
     datasets : sequence of {"A", "B", "C"}
     random_seed : int or numpy.random.Generator, optional
+    checkpoints : path, optional
+        A folder that keeps each finished repeat, so that the same call can resume. Its files are
+        pickles, so use only a folder of your own.
     cores : int, optional
         By default, all. The result does not depend on it.
     progressbar : bool
@@ -91,9 +96,10 @@ def run_study(
     data.require_classes(max(folds, _INNER_FOLDS), f"{folds} folds need", remedy)
     sizes = _checked_sizes(hidden_sizes, len(data.classes))
     grids = {name: _grid(name, sizes, len(data.names)) for name in checked_datasets(datasets)}
-    rngs = np.random.default_rng(random_seed).spawn(repeats or _REPEATS[protocol])
+    rngs = generator_for(checkpoints, random_seed).spawn(repeats or _REPEATS[protocol])
     work = partial(_repeat, cohort, grids, folds)
-    results = in_parallel(work, rngs, cores, "Cross-validating", progressbar)
+    parts = parts_of(checkpoints, work, rngs)
+    results = in_parallel(work, rngs, cores, "Cross-validating", progressbar, parts=parts)
     study = _assemble(results, grids, data.names, cohort.is_nested)
     study.attrs = fusion_stamp("study", data, protocol=protocol, **cohort.settings.flat())
     return with_uncertainty(study, data, cohort.is_nested)

@@ -80,6 +80,11 @@ class Contraction:
         rows = math.prod(tensor.shape[: balanced_split(tensor.shape)])
         return cls(tensor.reshape(rows, -1), tensor.shape, dtype)
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether no pass has been made yet."""
+        return self._last[0] is None
+
     def _pass(self, leading: bool, others: Sequence[np.ndarray]) -> np.ndarray:
         """Return a row over one group for each column of the other group's factors."""
         product = passes.dots if leading else passes.sums

@@ -77,9 +77,11 @@ class FactorProducts:
         return np.einsum("id,ide,ie->de", factor, self._gram(last), weighted)
 
     def overlap(self) -> Overlap:
-        """Return the components' products. Straight after a sweep this needs no pass."""
-        along_last = self.data.keep(len(self.factors) - 1, self.factors)
-        return Overlap(column_dots(along_last, self.factors[-1]), self.gram())
+        """Return the components' products, from a sweep's last pass or, before one, its first."""
+        axis = 0 if self.data.is_fresh else len(self.factors) - 1
+        return Overlap(
+            column_dots(self.data.keep(axis, self.factors), self.factors[axis]), self.gram()
+        )
 
     def shear(
         self,

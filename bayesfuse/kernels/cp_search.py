@@ -56,7 +56,8 @@ def _find(rng: Generator, problem: Problem) -> State:
 
 def _try_split(rng: Generator, problem: Problem, state: State) -> State:
     """Split a large component, and keep the result if a short run tells the halves apart."""
-    among = np.flatnonzero(search.strengths(problem, state) < _SPLIT_BELOW)
+    sizes = search.strengths(problem, state)
+    among = np.flatnonzero((sizes > 1) & (sizes < _SPLIT_BELOW))
     if not len(among):
         return state
     split, halves = split_one(rng, state, among)

@@ -173,7 +173,7 @@ def residual_of(problem: Problem, state: State, cut: slice = WHOLE) -> np.ndarra
 def residual_pieces(problem: Problem, state: State) -> Pieces:
     """Return `residual_of` in pieces, which never all stand in memory if the data are large."""
     cuts = [WHOLE] if state.timing else state.noise.cuts
-    return Pieces(cuts, lambda cut: residual_of(problem, state, cut), state.data.size)
+    return Pieces(cuts, lambda cut: residual_of(problem, state, cut))
 
 
 def to_values(problem: Problem, state: State) -> dict[str, np.ndarray]:

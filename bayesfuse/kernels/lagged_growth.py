@@ -28,6 +28,10 @@ _FIRST_SWEEPS, _FINALISTS, _MORE_SWEEPS = 5, 2, 10
 # A candidate that explains this share of the threshold's square tends to grow past it, once the
 # noise stops accounting for it.
 _PROMISING = 0.5
+# If the first start explains more, no other is tried. In white noise, one below the second share
+# has no prospect.
+_CLEAR, _HOPELESS = 10.0, 0.15
+_STILL_GROWING = 1.01
 # The mean of loadings that all have one sign, in units of their spread.
 _STEADY_MEAN = 3.0
 
@@ -106,13 +110,18 @@ def _candidates(rng: Generator, problem: Problem, residual: State) -> Iterator[S
 
 def _improve(rng: Generator, problem: Problem, state: State, sweeps: int) -> tuple[State, float]:
     """Sweep a candidate; also return the share of the threshold's square that it explains."""
+    share = -np.inf
     for _ in range(sweeps):
         state, overlap = cp.update_components(rng, problem, lagged.centre(state), greedy=False)
-    return state, state.noise.precision * overlap.explained(state.amplitudes) / problem.threshold**2
+        explained = state.noise.precision * overlap.explained(state.amplitudes)
+        previous, share = share, explained / problem.threshold**2
+        if share > _CLEAR and share < _STILL_GROWING * previous:
+            break
+    return state, share
 
 
 def add_response(rng: Generator, problem: Problem, state: State) -> State:
-    """Add the largest promising fit to the residual, or else the clearest.
+    """Add the largest promising fit to the residual, or else the clearest, unless it is hopeless.
 
     Large components come first, since whitening favours faint, fine-grained ones.
     """
@@ -124,8 +133,14 @@ def add_response(rng: Generator, problem: Problem, state: State) -> State:
         return search.strengths(problem, plain)[0] * np.sqrt(max(tried[1], 0.0))
 
     starts = _candidates(rng, alone, residual.with_noise(state.noise))
-    tried = sorted((_improve(rng, alone, start, _FIRST_SWEEPS) for start in starts), key=size)
-    clearest = sorted(tried[:-_FINALISTS], key=lambda pair: pair[1])[-_FINALISTS:]
-    tried = [_improve(rng, alone, each, _MORE_SWEEPS) for each, _ in tried[-_FINALISTS:] + clearest]
-    best, _ = max(tried, key=lambda pair: (size(pair) * (pair[1] > _PROMISING), pair[1]))
-    return state.join(best)
+    screened = (_improve(rng, alone, start, _FIRST_SWEEPS) for start in starts)
+    tried = list(itertools.islice(screened, 2))
+    if max(share for _, share in tried) > _CLEAR:
+        finalists = tried
+    else:
+        tried = sorted([*tried, *screened], key=size)
+        clearest = sorted(tried[:-_FINALISTS], key=lambda pair: pair[1])[-_FINALISTS:]
+        finalists = tried[-_FINALISTS:] + clearest
+    tried = [_improve(rng, alone, each, _MORE_SWEEPS) for each, _ in finalists]
+    best, share = max(tried, key=lambda pair: (size(pair) * (pair[1] > _PROMISING), pair[1]))
+    return state.join(best) if state.noise.learned or share > _HOPELESS else state

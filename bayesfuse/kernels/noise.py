@@ -99,17 +99,21 @@ class Noise:
     def whiten(self, tensor: np.ndarray) -> np.ndarray:
         """Multiply a tensor by a square root of the precision."""
         for position, axis in enumerate(self.axes):
-            tensor = axis.whiten(tensor, position)
-        return tensor
+            tensor = axis.whiten(tensor, position) if axis.correlated else tensor
+        return self.levelled(tensor, 0.5)
+
+    def levelled(self, tensor: np.ndarray, power: float) -> np.ndarray:
+        """Multiply a tensor by a power of the independent axes' precisions, in one pass."""
+        own = [(k, a) for k, a in enumerate(self.axes) if not (a.correlated or a.is_identity)]
+        if not own:
+            return tensor
+        return tensor * math.prod(axis.levels(k, tensor.ndim) ** power for k, axis in own)
 
     def weigh(self, tensor: np.ndarray) -> np.ndarray:
-        """Multiply a tensor, which is zero in absent slices, by the precision."""
+        """Multiply a tensor by the precision."""
         for position, axis in enumerate(self.axes):
-            if axis.correlated:
-                tensor = axis.weigh_along(tensor, position)
-            elif axis.names:
-                tensor = tensor * axis.levels(position, tensor.ndim)
-        return tensor
+            tensor = axis.weigh_along(tensor, position) if axis.correlated else tensor
+        return self.levelled(tensor, 1.0)
 
     def log_scales(self) -> list[np.ndarray]:
         """Return each axis's `log_scales`, shaped to broadcast against a whitened tensor."""
@@ -135,7 +139,7 @@ class Noise:
         *others, last = self.axes
         assert isinstance(last, AutoregressiveAxis)
         rest = Noise(self.precision, tuple(others))
-        series = residual.map(lambda cut, piece: rest.part(cut).whiten(piece))
+        series = residual.map(lambda cut, piece: rest.part(cut).whiten(piece)).remembered()
         evidence = self.evidence(series, count)
         last = replace(last, partials=last.partials.copy())
         draw_partials(rng, last.partials, evidence, greedy)

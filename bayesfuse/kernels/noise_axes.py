@@ -80,7 +80,8 @@ class WhiteAxis:
         return NO_SPECTRUM
 
     @cached_property
-    def _is_identity(self) -> bool:
+    def is_identity(self) -> bool:
+        """Whether the precision matrix is the identity, whatever the parameters."""
         return not self.names and bool(self.present.all())
 
     def part(self, slices: slice) -> Self:
@@ -89,7 +90,7 @@ class WhiteAxis:
 
     def weigh(self, columns: np.ndarray) -> np.ndarray:
         """Multiply columns by the precision matrix. The result may be `columns` itself."""
-        return columns if self._is_identity else self.band * columns
+        return columns if self.is_identity else self.band * columns
 
     def squared_norms(self, columns: np.ndarray) -> np.ndarray:
         """Return each column's squared norm after whitening."""
@@ -101,7 +102,7 @@ class WhiteAxis:
 
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
         """Multiply one axis of a tensor by a square root of the precision matrix."""
-        return tensor if self._is_identity else tensor * np.sqrt(self.levels(axis, tensor.ndim))
+        return tensor if self.is_identity else tensor * np.sqrt(self.levels(axis, tensor.ndim))
 
     def weigh_along(self, tensor: np.ndarray, axis: int) -> np.ndarray:
         """Multiply one axis of a tensor by the precision matrix."""
@@ -296,8 +297,20 @@ class AutoregressiveAxis(WhiteAxis):
         return (_rows(tensor) @ self.weigh(np.eye(size))).reshape(tensor.shape)
 
     def whiten(self, tensor: np.ndarray, axis: int, transpose: bool = False) -> np.ndarray:
+        size = len(self.present)
+        if size <= _LONGEST_DENSE // 2 and tensor.size >= 4 * size**2:
+            return (_rows(tensor) @ (self._dense.T if transpose else self._dense)).reshape(
+                tensor.shape
+            )
+        return self._filtered(_rows(tensor), transpose).reshape(tensor.shape)
+
+    def _filtered(self, rows: np.ndarray, transpose: bool) -> np.ndarray:
         filters = autoregression.whitening_filters(self.typical)[None]
-        return autoregression.whiten(filters, _rows(tensor), transpose).reshape(tensor.shape)
+        return autoregression.whiten(filters, rows, transpose)
+
+    @cached_property
+    def _dense(self) -> np.ndarray:
+        return self._filtered(np.eye(len(self.present)), False)
 
     def colour(self, tensor: np.ndarray, axis: int) -> np.ndarray:
         filters = autoregression.whitening_filters(self.typical)[None]

@@ -197,7 +197,9 @@ def update_shapes(
         rows = piece.reshape(*piece.shape[:kept], -1)
         return np.vecdot(rows, rows)
 
-    squares = whitened.map(sum_squares, math.prod(len(a.present) for a in noise.axes[kept:]))
+    if any(isinstance(noise.axes[k], CovarianceAxis) for k in free):
+        whitened = whitened.remembered()
+    squares = whitened.map(sum_squares).remembered()
     ratios: list[tuple[int, np.ndarray]] = []
     misfit = None
     for position in free:

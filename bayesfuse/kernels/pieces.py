@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-_PIECE_CELLS = 2**16
-# Up to this many cells, pieces are kept. Beyond it they are made again whenever they are read.
+_PIECE_CELLS = 2**17
 _KEPT_CELLS = 2**22
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -37,30 +36,46 @@ def largest_size(values: np.ndarray) -> float:
     return float(max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)))
 
 
-class Pieces:
-    """Yields each of the `cuts` with what `make` gives for it. All of them have `size` cells."""
+def root_mean_square(values: np.ndarray) -> float:
+    """Return the size of the observed values, however near to overflow their squares are."""
+    largest = largest_size(values)
+    total = count = 0
+    for cut in cuts_of(values.shape):
+        piece = np.divide(values[cut], largest, dtype=float, order="C").ravel()
+        piece = piece if np.isfinite(piece.sum()) else piece[~np.isnan(piece)]
+        total, count = total + np.einsum("i,i", piece, piece), count + len(piece)
+    return largest * math.sqrt(total / count)
 
-    def __init__(self, cuts: list[slice], make: Callable[[slice], np.ndarray], size: int) -> None:
-        self._cuts, self._make, self._size = cuts, make, size
-        self._kept: dict[slice, np.ndarray] = {}
+
+class Pieces:
+    """Yields each of the `cuts` with what `make` gives for it, afresh whenever it is read."""
+
+    def __init__(self, cuts: list[slice], make: Callable[[slice], np.ndarray]) -> None:
+        self._cuts, self._make = cuts, make
 
     @classmethod
     def whole(cls, tensor: np.ndarray) -> "Pieces":
         """Return a tensor as one piece."""
-        return cls([WHOLE], lambda _: tensor, tensor.size)
-
-    def _piece(self, cut: slice) -> np.ndarray:
-        piece = self._kept[cut] if cut in self._kept else self._make(cut)
-        if self._size <= _KEPT_CELLS or cut == WHOLE:
-            self._kept[cut] = piece
-        return piece
+        return cls([WHOLE], lambda _: tensor)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
-        return ((cut, self._piece(cut)) for cut in self._cuts)
+        return ((cut, self._make(cut)) for cut in self._cuts)
 
-    def map(self, change: Callable[[slice, np.ndarray], np.ndarray], shrink: int = 1) -> "Pieces":
-        """Return the pieces after a change, which makes them `shrink` times smaller."""
-        return Pieces(self._cuts, lambda cut: change(cut, self._piece(cut)), self._size // shrink)
+    def map(self, change: Callable[[slice, np.ndarray], np.ndarray]) -> "Pieces":
+        """Return the pieces after a change."""
+        return Pieces(self._cuts, lambda cut: change(cut, self._make(cut)))
+
+    def remembered(self) -> "Pieces":
+        """Return the pieces for reading more than once. Only so many cells are kept."""
+        kept: dict[slice, np.ndarray] = {}
+
+        def make(cut: slice) -> np.ndarray:
+            piece = kept[cut] if cut in kept else self._make(cut)
+            if len(kept) * piece.size < _KEPT_CELLS:
+                kept[cut] = piece
+            return piece
+
+        return Pieces(self._cuts, make)
 
     def joined(self) -> np.ndarray:
         """Return the whole tensor."""

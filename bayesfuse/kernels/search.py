@@ -28,7 +28,7 @@ _LEAST_DITHER = 1e-5
 _FELT = 0.05
 _SWEEPS_A_STAGE = 10
 
-# Returns the state with one more component.
+# Returns the state with one more component, or as it is if there is none to add.
 Tactic = Callable[[Generator, Problem, State], State]
 
 
@@ -51,7 +51,9 @@ def grow(rng: Generator, problem: Problem, tactics: Sequence[Tactic], settle: Se
     for tactic in tactics:
         while len(state.amplitudes) < problem.max_components + _SPARE_COMPONENTS:
             problem, state = _dithered(rng, undithered, state, _DITHER)
-            state = tactic(rng, problem, state)
+            count, state = len(state.amplitudes), tactic(rng, problem, state)
+            if len(state.amplitudes) == count:
+                break
             if state.noise.learned:
                 state = cp.update_noise(rng, problem, state, greedy=True)
             state = settle(rng, problem, state)

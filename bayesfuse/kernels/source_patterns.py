@@ -94,18 +94,22 @@ def course_terms(
     unmixing, filters, coupling, _, _ = patterns
     sources, taps = filters.shape[:2]
     others = _mixture(patterns, weights)
-    overlap, scaled = np.zeros(others.shape[1]), np.empty((taps, sources, taps))
+    overlap, scaled = np.zeros(others.shape[1]), np.empty((taps, taps, sources))
     for source in range(sources):
         weight, row = banded.inner(unmixing[source], topography), others[source]
         for t in range(len(row)):
             row[t] *= weight
         autoregression.add_back_filtered(filters[source], row, overlap)
         for m in range(taps):
-            for lag in range(taps):
-                scaled[m, source, lag] = weight * filters[source, m, lag]
-    products = np.empty((taps, taps, taps))
+            for lag in range(m + 1):
+                scaled[m, lag, source] = weight * filters[source, m, lag]
+    products = np.zeros((taps, taps, taps))
     for m in range(taps):
-        np.dot(scaled[m].T, np.dot(coupling, scaled[m]), products[m])
+        own = scaled[m, : m + 1]
+        product = np.dot(np.dot(own, coupling), own.T)
+        for i in range(m + 1):
+            for j in range(m + 1):
+                products[m, i, j] = product[i, j]
     return overlap, autoregression.band_of(products, len(overlap))
 
 

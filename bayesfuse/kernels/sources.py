@@ -123,11 +123,6 @@ class SourceNoise(Noise):
             unmixing = np.vstack([unmixing, space.null_basis.T])
         return np.ascontiguousarray(unmixing), filters, coupling
 
-    def _level(self, tensor: np.ndarray) -> np.ndarray:
-        for position, axis in enumerate(self.axes[:-2]):
-            tensor = axis.whiten(tensor, position)
-        return tensor
-
     def _stack(self, innovations: np.ndarray, tensor: np.ndarray) -> np.ndarray:
         whitened = self.space.root.T @ innovations
         if not self.space.null_basis.size:
@@ -135,7 +130,7 @@ class SourceNoise(Noise):
         return np.concatenate([whitened, self.space.whitener[self.space.rank :] @ tensor], axis=-2)
 
     def whiten(self, tensor: np.ndarray) -> np.ndarray:
-        tensor = self._level(tensor)
+        tensor = self.levelled(tensor, 0.5)
         return self._stack(self.memory.filter(self.space.basis.T @ tensor), tensor)
 
     def weigh(self, tensor: np.ndarray) -> np.ndarray:
@@ -144,9 +139,7 @@ class SourceNoise(Noise):
         weighted = space.basis @ self.memory.filter(innovations, transpose=True)
         if space.null_basis.size:
             weighted += space.null_precision * space.null_basis @ (space.null_basis.T @ tensor)
-        for position, axis in enumerate(self.axes[:-2]):
-            weighted *= axis.levels(position, tensor.ndim)
-        return weighted
+        return self.levelled(weighted, 1.0)
 
     def patterns(self, maps: np.ndarray, courses: np.ndarray) -> np.ndarray:
         """Return the whitened outer products of paired columns, a row for each pair."""
@@ -181,7 +174,7 @@ class SourceNoise(Noise):
     def update_memory(
         self, rng: Generator, pieces: Pieces, count: float, greedy: bool
     ) -> tuple[Noise, Pieces]:
-        residual, partials = self._level(pieces.joined()), self.memory.partials.copy()
+        residual, partials = self.levelled(pieces.joined(), 0.5), self.memory.partials.copy()
         series = self.space.basis.T @ residual
         innovations, shape = self.memory.filter(series), (-1, *series.shape[-2:])
         _draw_spectra(

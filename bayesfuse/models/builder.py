@@ -1,13 +1,13 @@
 """What the builders of CP, shift-CP and convolutive CP have in common."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
@@ -16,7 +16,7 @@ from bayesfuse.kernels.contraction import Stored
 from bayesfuse.kernels.cp import cost, sweep
 from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.observation import arrange
-from bayesfuse.kernels.pieces import cuts_of, largest_size
+from bayesfuse.kernels.pieces import root_mean_square
 from bayesfuse.models import likelihood, noise_structure, priors, smooth_maps
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint, timing_of
 
@@ -80,7 +80,11 @@ def build(
     problem = refine(problem._replace(timing=timing, stored=stored))
     coords = {str(dim): data[dim].values for dim in data.dims}
     coords["component"] = np.arange(options.max_components)
-    with pm.Model(coords=coords, model=None) as model:
+    # Recording where each node was made would take a third of the time.
+    with (
+        pytensor.config.change_flags(traceback__limit=0),
+        pm.Model(coords=coords, model=None) as model,
+    ):
         names = {dim: f"{dim}_knot" for dim in knots}
         likelihood.observe(view.at_knots(data), signal(problem, data), problem, names)
     nonnegative = [factor.dim for factor in problem.factor_priors if factor.nonnegative]
@@ -151,14 +155,3 @@ def _problem(
         shift,
     )
     return problem, dithered
-
-
-def root_mean_square(values: np.ndarray) -> float:
-    """Return the size of the observed values, however near to overflow their squares are."""
-    largest = largest_size(values)
-    total = count = 0
-    for cut in cuts_of(values.shape):
-        piece = np.divide(values[cut], largest, dtype=float, order="C").ravel()
-        piece = piece if np.isfinite(piece.sum()) else piece[~np.isnan(piece)]
-        total, count = total + np.einsum("i,i", piece, piece), count + len(piece)
-    return largest * math.sqrt(total / count)

@@ -4,7 +4,7 @@ The comparison is of graph structure, since `pm.do`, `pm.observe` and `copy` reb
 """
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -54,11 +54,13 @@ def _describe(output: Variable, boundary: list[Variable]) -> tuple[str, frozense
     return digest, frozenset(str(variable.name) for variable in reached)
 
 
-def fingerprint(model: pm.Model, once_free: Set[str] = frozenset()) -> dict[str, Term]:
-    """Describe each random variable and potential, leaving out the observed values."""
+def fingerprint(
+    model: pm.Model, once_free: Set[str] = frozenset(), also: Sequence[Variable] = ()
+) -> dict[str, Term]:
+    """Describe each random variable and potential, and `also` others, but no observed values."""
     names = {rv.name for rv in model.free_RVs} | (once_free & model.named_vars.keys())
     terms = {}
-    for variable in model.basic_RVs + model.potentials:
+    for variable in [*model.basic_RVs, *model.potentials, *also]:
         digest, involved = _describe(variable, [model[name] for name in names - {variable.name}])
         free = variable in model.free_RVs
         transform = type(model.rvs_to_transforms.get(variable)).__name__

@@ -20,10 +20,11 @@ from bayesfuse.kernels.hyperpriors import Hyperpriors
 from bayesfuse.kernels.noise import Noise
 from bayesfuse.kernels.noise_axes import AutoregressiveAxis
 from bayesfuse.kernels.observation import arrange
+from bayesfuse.kernels.pieces import root_mean_square
 from bayesfuse.kernels.slcm_sources import find_long_gaps
 from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem
 from bayesfuse.models import likelihood, noise_structure, priors, responses
-from bayesfuse.models.builder import check_sizes, root_mean_square
+from bayesfuse.models.builder import check_sizes
 from bayesfuse.models.noise_distributions import Autoregressive
 from bayesfuse.models.record import Decomposition, Kernel, attach_blueprint
 from bayesfuse.models.transfer_mask import allowed_coefficients

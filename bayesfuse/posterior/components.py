@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfuse.kernels.pieces import root_mean_square
 from bayesfuse.posterior.orders import given_order
 from bayesfuse.sampling.convergence import (
     ConvergenceWarning,
@@ -85,7 +86,7 @@ def summary(
     status = np.select(
         [p_active >= 0.9, p_active >= 0.1, detected], ["active", "uncertain", "minor"], "surplus"
     )
-    total = float((fit.centred**2).mean()) * fit.data.size
+    total = root_mean_square(fit.centred.values) ** 2 * fit.data.size
     components = pd.Index(posterior["component"].values, name="component")
     entries = [
         component_entries(fit, component)[: 1 if kind == "surplus" else None]

@@ -20,6 +20,8 @@ from bayesfuse.models.noise_structure import unit_noise
 from bayesfuse.models.record import Blueprint, Decomposition, decomposition_named, timing_of
 
 SAMPLE_DIMS = ("chain", "draw")
+# The posterior has this attribute if sampling was stopped before it was done.
+STOPPED = "stopped_early"
 
 _BASIS, _SCALE = "noise_basis", "data_scale"
 

@@ -23,7 +23,7 @@ from bayesfuse.models.record import Blueprint, blueprint_of
 from bayesfuse.sampling import assemble, orders, runner, storage
 from bayesfuse.sampling.convergence import ConvergenceWarning, concerns
 from bayesfuse.sampling.edits import Edits, current_blueprint
-from bayesfuse.sampling.fit import SAMPLE_DIMS, Fit, data_groups, stamp
+from bayesfuse.sampling.fit import SAMPLE_DIMS, STOPPED, Fit, data_groups, stamp
 from bayesfuse.sampling.hypothesis import (
     HypothesisFit,
     is_as_built,
@@ -164,6 +164,8 @@ def _sample_decomposition(
             raw = sample_in_pymc(model, blueprint, edits, stored, run, options, rng)
         else:
             raw = _sample_directly(model, blueprint, stored, run, options, rng)
+        if raw.stats.sizes["chain"] * raw.stats.sizes["draw"] < run.chains * run.draws:
+            raw.attrs[STOPPED] = 1
         return _to_fit(model, blueprint, edits, raw, run.min_share)
 
 

@@ -1,0 +1,58 @@
+"""The finished parts of a long batch, kept in a folder so that the batch can resume."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+
+from bayesfuse.data.formats import format_stamp, replacing
+
+type Folder = str | os.PathLike[str] | None
+
+_SEED = "random_seed.txt"
+
+
+class Part(NamedTuple):
+    """Where one result is kept, and how it is written and read."""
+
+    path: Path
+    write: Callable[[Any, Path], Any] = joblib.dump
+    read: Callable[[Path], Any] = joblib.load
+
+    def keep(self, result: Any) -> None:
+        """Write the result, so that the file is whole if it is there at all."""
+        with replacing(self.path) as unfinished:
+            self.write(result, unfinished)
+
+
+def generator_for(
+    folder: Folder, random_seed: int | np.random.Generator | None
+) -> np.random.Generator:
+    """Return a batch's random numbers, and make its folder, which keeps a seed if none is given."""
+    if folder is None:
+        return np.random.default_rng(random_seed)
+    if not isinstance(folder, str | os.PathLike) or Path(folder).is_file():
+        raise ValueError(f"`checkpoints` must name a folder, new or not, and {folder!r} is none.")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    if random_seed is None:
+        kept = Part(Path(folder) / _SEED, lambda seed, path: path.write_text(str(seed)))
+        if not kept.path.exists():
+            kept.keep(np.random.SeedSequence().entropy)
+        random_seed = int(kept.path.read_text())
+    return np.random.default_rng(random_seed)
+
+
+def key_of(*inputs: Any) -> str:
+    """Return a name for the result of these inputs, under this release."""
+    return joblib.hash((format_stamp(), inputs))[:16]
+
+
+def parts_of(folder: Folder, work: Any, items: Sequence[Any]) -> list[Part] | None:
+    """Return a part for each item. Other data, settings or seeds give other parts."""
+    if folder is None:
+        return None
+    shared = key_of(work)
+    return [Part(Path(folder) / f"{key_of(shared, item)}.joblib") for item in items]

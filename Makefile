@@ -18,13 +18,7 @@ lint: .venv/test.installed
 	$(BIN)/mypy
 
 bench: .venv/bench.installed
-	$(BIN)/python benchmarks/cp_against_nutpie.py
-	$(BIN)/python benchmarks/cp_against_tensorly.py
-	$(BIN)/python benchmarks/latency_against_peers.py
-	$(BIN)/python benchmarks/sources_against_peers.py
-	$(BIN)/python benchmarks/nmf_against_tensorly.py
-	$(BIN)/python benchmarks/wavelets_against_mne.py
-	$(BIN)/python benchmarks/fusion_against_peers.py
+	$(BIN)/python benchmarks/run.py $(SUITES)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "bayesfuse needs Python 3.12 or later. Name one, as in: make PYTHON=python3.12")'

@@ -5,15 +5,15 @@ same epochs, on both cores. It is given its features ready, and its RBM is a Ber
 its time is comparable. Both sides start warm.
 """
 
-import argparse
 import itertools
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
 import joblib
 import numpy as np
 import nutpie
 import sklearn
+from race import CORES, Race, quickest, timed
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import BernoulliRBM
@@ -21,24 +21,10 @@ from threadpoolctl import threadpool_limits
 
 import bayesfuse as bf
 
-CORES, FOLDS, INNER_FOLDS = 2, 8, 4
+FOLDS, INNER_FOLDS = 8, 4
 SIZES = (1, 2, 3, 4, 5)
+UNLIKE = ("the peer's visible units are binary", None)
 QUIET = {"random_seed": 0, "cores": CORES, "progressbar": False}
-
-
-def seconds(run: Callable[[], object], times: int = 1) -> float:
-    taken = []
-    for _ in range(times):
-        start = time.perf_counter()
-        run()
-        taken.append(time.perf_counter() - start)
-    return min(taken)
-
-
-def show(name: str, ours: float, theirs: float) -> None:
-    print(
-        f"{name:48} {ours:8.3f} s against {theirs:8.3f} s: {theirs / ours:6.1f} times", flush=True
-    )
 
 
 def peer_rbm(size: int) -> BernoulliRBM:
@@ -67,21 +53,24 @@ def peer_study(subjects: int, protocol: str, repeats: int) -> None:
     joblib.Parallel(CORES)(joblib.delayed(peer_grid)(*job) for job in jobs)
 
 
-def studies(data: bf.fusion.Modalities, name: str) -> None:
-    for protocol, repeats in (("paper", 2), ("nested", 2)):
-        ours = seconds(lambda p=protocol, r=repeats: bf.fusion.run_study(data, r, p, **QUIET), 3)
-        theirs = seconds(lambda p=protocol, r=repeats: peer_study(len(data), p, r))
-        show(f"run_study, {protocol}, {repeats} repeats, {name}", ours, theirs)
+def studies(data: bf.fusion.Modalities, name: str) -> Iterator[Race]:
+    for protocol in ("paper", "nested"):
+        _, ours = quickest(3, partial(bf.fusion.run_study, **QUIET), data, 2, protocol)
+        _, theirs = timed(peer_study, len(data), protocol, 2)
+        yield Race(
+            f"run_study, {protocol}, 2 repeats, {name}", "scikit-learn", ours, theirs, *UNLIKE
+        )
 
 
-def rbm(shape: tuple[int, int], size: int) -> None:
+def rbm(shape: tuple[int, int], size: int) -> Race:
     values = np.random.default_rng(0).random(shape)
-    ours = seconds(lambda: bf.fusion.GaussianRBM(size, random_state=0).fit_transform(values), 3)
-    theirs = seconds(lambda: peer_rbm(size).fit_transform(values), 3)
-    show(f"GaussianRBM, {shape[0]} x {shape[1]}, {size} units", ours, theirs)
+    _, ours = quickest(3, bf.fusion.GaussianRBM(size, random_state=0).fit_transform, values)
+    _, theirs = quickest(3, peer_rbm(size).fit_transform, values)
+    task = f"GaussianRBM, {shape[0]} x {shape[1]}, {size} units"
+    return Race(task, "BernoulliRBM", ours, theirs, *UNLIKE)
 
 
-def permutations(data: bf.fusion.Modalities, name: str) -> None:
+def permutations(data: bf.fusion.Modalities, name: str) -> Race:
     """The peer permutes ready-made similarity matrices, for all features only."""
     residuals = [t - t.groupby(data.labels).transform("mean") for t in data.tables.values()]
     order = np.argsort(data.y, kind="stable")
@@ -89,54 +78,47 @@ def permutations(data: bf.fusion.Modalities, name: str) -> None:
     classes = np.split(np.arange(len(data)), np.cumsum(np.bincount(data.label_codes))[:-1])
     rng = np.random.default_rng(0)
 
-    def peer() -> None:
+    def peer() -> float:
+        null = []
         for _ in range(4999):
             rows = np.concatenate([rng.permutation(members) for members in classes])
-            np.vdot(first, second.take(rows, 0).take(rows, 1))
+            null.append(np.vdot(first, second.take(rows, 0).take(rows, 1)))
+        return float(np.mean(null >= np.vdot(first, second)))
 
-    ours = seconds(lambda: bf.fusion.permutation_test(data, **QUIET), 2)
-    show(f"permutation_test against a NumPy loop, {name}", ours, seconds(peer))
+    test, ours = quickest(2, partial(bf.fusion.permutation_test, **QUIET), data)
+    p_value, theirs = timed(peer)
+    quality = (
+        f"p = {test.p_value:.2f} against {p_value:.2f}",
+        bool(abs(test.p_value - p_value) < 0.1),
+    )
+    return Race(f"permutation_test, {name}", "a NumPy loop", ours, theirs, *quality)
 
 
-def hypotheses(data: bf.fusion.Modalities, name: str) -> None:
+def hypotheses(data: bf.fusion.Modalities, name: str) -> Race:
     """The peer only samples the three models of all features: no LOO, and no compilation."""
-    ours = seconds(lambda: bf.fusion.compare_hypotheses(data, **QUIET))
-    theirs = 0.0
+    _, ours = quickest(2, partial(bf.fusion.compare_hypotheses, **QUIET), data)
+    theirs, gaps = 0.0, []
     for level in ("late", "intermediate", "early"):
-        compiled = nutpie.compile_pymc_model(bf.models.fusion_hypothesis(data, level))
+        model = bf.models.fusion_hypothesis(data, level)
         options = {"draws": 500, "chains": 4, "cores": CORES, "seed": 0, "progress_bar": False}
-        theirs += seconds(lambda c=compiled, o=options: nutpie.sample(c, **o))
-    show(f"compare_hypotheses against nutpie, {name}", ours, theirs)
+        nuts, seconds = timed(nutpie.sample, nutpie.compile_pymc_model(model), **options)
+        own, other = (fit["posterior"]["effects"] for fit in (bf.sample(model, **QUIET), nuts))
+        gap = own.values.mean(axis=(0, 1)) - other.values.mean(axis=(0, 1))
+        theirs, gaps = theirs + seconds, [*gaps, np.abs(gap / own.values.std(axis=(0, 1))).max()]
+    quality = f"mean effects differ by at most {max(gaps):.2f} sd", bool(max(gaps) < 0.3)
+    return Race(f"compare_hypotheses, {name}", "nutpie", ours, theirs, *quality)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["study", "rbm", "permutation", "hypotheses"])
-    options = parser.parse_args()
+def results(seed: int) -> Iterator[Race]:
     sets = {
-        f"{n} x {sum(widths)}": bf.simulate.modalities(n, widths, random_seed=options.seed).data
+        f"{n} x {sum(widths)}": bf.simulate.modalities(n, widths, random_seed=seed).data
         for n, widths in ((86, (378, 32)), (600, (2000, 150)))
     }
-    small = next(iter(sets.items()))
-    bf.fusion.run_study(small[1], 1, **QUIET)
     with threadpool_limits(1):
-        if options.only in (None, "study"):
-            peer_study(20, "paper", 1)
-            for name, data in sets.items():
-                studies(data, name)
-            whole = seconds(lambda: bf.fusion.run_study(small[1], protocol="paper", **QUIET))
-            print(f"The published study, 300 repeats: {whole:.0f} s")
-        if options.only in (None, "rbm"):
-            for shape, size in (((75, 10), 3), ((2000, 64), 16), ((2000, 500), 100)):
-                rbm(shape, size)
-        if options.only in (None, "permutation"):
-            for name, data in sets.items():
-                permutations(data, name)
-        if options.only in (None, "hypotheses"):
-            bf.fusion.compare_hypotheses(small[1], n_features=None, **QUIET)
-            hypotheses(small[1], small[0])
-
-
-if __name__ == "__main__":
-    main()
+        peer_study(20, "paper", 1)
+        for name, data in sets.items():
+            yield from studies(data, name)
+            yield permutations(data, name)
+        for shape, size in (((75, 10), 3), ((2000, 64), 16), ((2000, 500), 100)):
+            yield rbm(shape, size)
+        yield hypotheses(sets["86 x 410"], "86 x 410")

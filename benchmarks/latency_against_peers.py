@@ -1,25 +1,26 @@
-"""Single-trial latencies: shift-CP beside peak picking, a Woody filter and tensortools.
+"""Single-trial latencies: shift-CP beside tensortools, peak picking and a Woody filter.
 
-On the EEGLAB trials each method's latencies are correlated with reaction times, which none of them
-sees. On a response planted in the same recording's background, they are set against the truth.
+tensortools is told the rank, and keeps the best of five starts. On the EEGLAB trials each method's
+latencies are correlated with reaction times, which none of them sees. On a response planted in the
+same recording's background, they are set against the truth.
 """
 
-import argparse
-import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import joblib
 import numpy as np
 import xarray as xr
+from race import CORES, QUIET, Race, by_error, quickest, timed
 from scipy.signal import butter, sosfiltfilt
 from scipy.stats import spearmanr
 from tensortools.cpwarp import fit_shifted_cp
 
 import bayesfuse as bf
 
-CORES = 2
-MAX_DELAY = 0.2
-RESTARTS, RANKS = 10, (1, 2, 3)
+MAX_DELAY, STARTS = 0.2, 5
+# (shape, rank, SNR in dB)
+CASES = (((16, 128, 60), 2, 0.0), ((32, 200, 100), 3, -5.0), ((64, 256, 200), 2, -5.0))
 # The single-channel methods do best on smoothed data.
 LOW_PASS = 8.0
 
@@ -66,67 +67,63 @@ def tensortools(data: xr.DataArray, rank: int) -> np.ndarray:
     """Return the shifts of the restart with the least loss; its `n_restarts` keeps the last."""
     values = (data / data.std()).transpose("trial", "channel", "time").values
     share = MAX_DELAY / (step_of(data) * data.sizes["time"])
-    jobs = (joblib.delayed(one_restart)(values, rank, share, seed) for seed in range(RESTARTS))
+    jobs = (joblib.delayed(one_restart)(values, rank, share, seed) for seed in range(STARTS))
     return step_of(data) * min(joblib.Parallel(CORES)(jobs), key=lambda fit: fit[0])[1]
 
 
-def shift_cp(data: xr.DataArray, seed: int) -> np.ndarray:
-    model = bf.models.shift_cp(data, max_delay=MAX_DELAY)
-    options = {"progressbar": False, "compute_convergence_checks": False}
-    idata = bf.sample(model, cores=CORES, random_seed=seed, **options)
-    return idata["posterior"]["delay"].mean(("chain", "draw")).values.T[0]
+def posterior(data: xr.DataArray) -> np.ndarray:
+    idata = bf.sample(bf.models.shift_cp(data, max_delay=MAX_DELAY), cores=CORES, **QUIET)
+    return idata["posterior"]["delay"].mean(("chain", "draw")).values.T
 
 
-def point_estimate(data: xr.DataArray) -> np.ndarray:
-    model = bf.models.shift_cp(data, max_delay=MAX_DELAY)
-    return bf.find_map(model, random_seed=0, progressbar=False)["delay"].values.T[0]
+def point_estimate(data: xr.DataArray, noise: str = "auto") -> np.ndarray:
+    model = bf.models.shift_cp(data, max_delay=MAX_DELAY, noise=noise)
+    return bf.find_map(model, **QUIET)["delay"].values.T
 
 
-def methods(
-    data: xr.DataArray, trials: xr.DataArray, peak: float, seeds: int
-) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
-    yield "peak picking", lambda: peak_picking(trials, peak)
-    yield "Woody filter", lambda: woody(trials, peak)
-    for rank in RANKS:
-        yield f"tensortools, rank {rank}, best component", lambda rank=rank: tensortools(data, rank)
-    yield "bf.find_map, strongest component", lambda: point_estimate(data)
-    for seed in range(seeds):
-        yield f"bf.sample, seed {seed}, strongest component", lambda seed=seed: shift_cp(data, seed)
+def delay_error(found: np.ndarray, true: np.ndarray) -> float:
+    """Return the RMS error in ms, with each true component given the found one nearest to it."""
+    each = (np.atleast_2d(found)[:, None] - true.T).std(axis=2).min(axis=0)
+    return 1e3 * float(np.sqrt(np.mean(each**2)))
 
 
-def timed(run: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
-    start = time.perf_counter()
-    return np.atleast_2d(run()), time.perf_counter() - start
+def simulated(shape: tuple[int, ...], rank: int, snr_db: float, seed: int) -> Iterator[Race]:
+    data, truth = bf.simulate.shift_cp(shape, rank, snr_db, random_seed=seed)
+    shifts, theirs = quickest(2, tensortools, data, rank)
+    for noise in ("white", "auto"):
+        delays, ours = quickest(2, point_estimate, data, noise)
+        errors = (delay_error(own, truth["delay"].values) for own in (delays, shifts))
+        task = f"find_map, {noise} noise, {' x '.join(map(str, shape))}, rank {rank}"
+        yield Race(task, "tensortools", ours, theirs, *by_error(*errors, "delay error in ms", 1.0))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    seeds = parser.parse_args().seeds
-    data = bf.datasets.eeglab_trials()
-    # Both sides start warm: worker processes up, and compiled code loaded.
-    small = data.isel(channel=slice(4), trial=slice(12))
-    tensortools(small, 1)
-    point_estimate(small)
+def recorded(
+    name: str, data: xr.DataArray, site: xr.DataArray, peak: float, loss: Callable, what: str
+) -> Iterator[Race | str]:
+    """Judge our strongest component, and tensortools' best one at its best rank of 1 to 3."""
+    for method in (peak_picking, woody):
+        yield f"{'':11}{method.__name__} on {name}: {what} {loss(method(site, peak)):.3g}"
+    found, theirs = timed(lambda: [tensortools(data, rank) for rank in (1, 2, 3)])
+    for task, method in (("find_map", point_estimate), ("sample", posterior)):
+        delays, ours = timed(method, data)
+        quality = by_error(loss(delays[0]), min(map(loss, np.vstack(found))), what, 1.0)
+        yield Race(f"{task}, {name}", "tensortools at ranks 1 to 3", ours, theirs, *quality)
 
-    print("Spearman correlation with reaction time, on the EEGLAB trials")
-    for name, run in methods(data, data.sel(channel="Pz"), 0.43, seeds):
-        delays, seconds = timed(run)
-        best = max(spearmanr(row, data["reaction_time"], nan_policy="omit")[0] for row in delays)
-        print(f"  {name:42} {best:5.2f}  {seconds:6.1f} s", flush=True)
 
-    print("Root mean square delay error, for a response planted at -10 dB")
-    data, truth = bf.simulate.planted_erp(bf.datasets.eeglab_background(), random_seed=0)
+def results(seed: int) -> Iterator[Race | str]:
+    for case in CASES:
+        yield from simulated(*case, seed)
+    trials = bf.datasets.eeglab_trials()
+
+    def unrelated(delays: np.ndarray) -> float:
+        return 1 - spearmanr(delays, trials["reaction_time"], nan_policy="omit")[0]
+
+    what = "1 less Spearman's correlation with reaction time"
+    yield from recorded(
+        "the EEGLAB trials", trials, trials.sel(channel="Pz"), 0.43, unrelated, what
+    )
+    data, truth = bf.simulate.planted_erp(bf.datasets.eeglab_background(), random_seed=seed)
     topography = truth["channel_factor"].isel(component=0)
-    site = int(abs(topography).argmax("channel"))
-    trials, true = (data * np.sign(topography)).isel(channel=site), truth["delay"].values[:, 0]
-    for name, run in methods(data, trials, 0.48, 1):
-        delays, seconds = timed(run)
-        print(
-            f"  {name:42} {1e3 * (delays - true).std(axis=1).min():5.1f} ms {seconds:6.1f} s",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+    site = (data * np.sign(topography)).isel(channel=int(abs(topography).argmax("channel")))
+    error = partial(delay_error, true=truth["delay"].values)
+    yield from recorded("a planted response", data, site, 0.48, error, "delay error in ms")

@@ -226,7 +226,7 @@ def update_factor(
     power = relevance_prior.power
     scaled, relevance = np.multiply(factor, amplitudes, order="C"), amplitudes**-power
     # Plain tuples enter compiled code several times faster than named ones.
-    terms = tuple(map(np.ascontiguousarray, likelihood))
+    terms: Any = tuple(map(np.ascontiguousarray, likelihood))
     if prior.smooth is not None:
         scaled, lengths, relevance = smoothness.draw_smooth(
             rng, terms, scaled, lengths, relevance, prior.smooth[:], learn and not greedy, greedy

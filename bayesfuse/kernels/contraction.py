@@ -51,13 +51,15 @@ def outer_rows(factors: Sequence[np.ndarray], dtype: Any = float) -> np.ndarray:
 def contract_around(partial: np.ndarray, factors: Sequence[np.ndarray], kept: int) -> np.ndarray:
     """Contract each row, which runs over all the factors' axes, with its column of all but one."""
     count, before, after = len(partial), factors[:kept], factors[kept + 1 :]
+    size, leading = len(factors[kept]), math.prod(map(len, before))
     if after:
         inner = khatri_rao(after, count)
-        partial = partial.reshape(count, -1, len(inner)) @ inner.T[:, :, None].copy()
+        partial = partial.reshape(count, leading * size, len(inner)) @ inner.T[:, :, None].copy()
     if before:
-        outer = khatri_rao(before, count)
-        partial = outer.T[:, None].copy() @ partial.reshape(count, len(outer), -1)
-    return np.ascontiguousarray(partial.reshape(count, -1).T)
+        partial = khatri_rao(before, count).T[:, None].copy() @ partial.reshape(
+            count, leading, size
+        )
+    return np.ascontiguousarray(partial.reshape(count, size).T)
 
 
 class Contraction:

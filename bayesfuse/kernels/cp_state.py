@@ -71,7 +71,7 @@ class State(NamedTuple):
     """One draw. `data` has its missing cells imputed.
 
     `weighted` is `data` times the precision of the noise's axes, and `energy` is their product.
-    With a timing, it is an array of `Timing.slabs`.
+    With a timing it is an array of `Timing.slabs`, and without one it reads `stored`.
     """
 
     factors: tuple[np.ndarray, ...]
@@ -79,9 +79,10 @@ class State(NamedTuple):
     lengths: np.ndarray
     noise: Noise
     data: np.ndarray
-    weighted: WeightedData | np.ndarray | Stored | None
-    energy: float
-    timing: Timing | None = None
+    stored: Stored | None
+    timing: Timing | None
+    weighted: WeightedData | np.ndarray | None = None
+    energy: float = 0.0
 
     def with_noise(self, noise: Noise, energy: float | None = None) -> Self:
         """Return this state with another noise, and its data weighted by that.
@@ -93,11 +94,10 @@ class State(NamedTuple):
             energy = float(np.vdot(self.data, weighted))
             return self._replace(noise=noise, weighted=self.timing.slabs(weighted), energy=energy)
         energy = noise.energy(self.data) if energy is None else energy
-        stored = self.weighted.stored if isinstance(self.weighted, WeightedData) else self.weighted
-        if not (isinstance(stored, Stored) and stored.exact is self.data):
-            stored = Stored.of(self.data)
+        is_stored = self.stored is not None and self.stored.exact is self.data
+        stored = cast(Stored, self.stored) if is_stored else Stored.of(self.data)
         lazy = WeightedData(stored, noise, enough_precision(stored, noise, energy))
-        return self._replace(noise=noise, weighted=lazy, energy=energy)
+        return self._replace(noise=noise, stored=stored, weighted=lazy, energy=energy)
 
     def contraction(self) -> WeightedData:
         """Return `weighted` of a state without a timing, in the precision that it needs now."""
@@ -155,9 +155,7 @@ def empty_state(problem: Problem) -> State:
     """Return the state without components."""
     factors = tuple(np.empty((size, 0)) for size in problem.factor_sizes)
     noise, data, none = problem.unit_noise, problem.data, np.empty(0)
-    return State(factors, none, none, noise, data, problem.stored, 0.0, problem.timing).with_noise(
-        noise
-    )
+    return State(factors, none, none, noise, data, problem.stored, problem.timing).with_noise(noise)
 
 
 def residual_of(problem: Problem, state: State, cut: slice = WHOLE) -> np.ndarray:
@@ -209,4 +207,4 @@ def unweighted(problem: Problem, values: Mapping[str, np.ndarray]) -> State:
             lengths = np.array(values[prior.length_name])
     noise, data = problem.unit_noise.with_values(values), with_imputed(problem, values)
     timing = problem.timing and problem.timing.with_values(values)
-    return State(factors, amplitudes, lengths, noise, data, problem.stored, 0.0, timing)
+    return State(factors, amplitudes, lengths, noise, data, problem.stored, timing)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 from numba import njit
 
+from bayesfuse.kernels import banded
+
 # A delay is Lagrange interpolation through this many samples. Its error is below 0.1% up to a
 # seventh of the sampling rate, and 2% at a quarter.
 TAPS = 8
@@ -104,21 +106,24 @@ def stacked_windows(
         yield (trials, samples), part.reshape(len(part), rows, part.shape[-1])
 
 
+@njit(cache=True, fastmath=True)
 def window_gram(courses: np.ndarray, count: int) -> np.ndarray:
     """Return the products of the rows of `stacked_windows`, summed over the trials.
 
     Along a diagonal, one product differs from the next only by a sample at each end.
     """
     _, number, padded = courses.shape
-    size, gram = padded - count + 1, np.empty((number, count, number, count))
-    for lag in range(count):
-        earlier = courses[..., count - 1 - lag : padded - lag]
-        gram[:, 0, :, lag] = np.sum(courses[..., count - 1 :] @ earlier.swapaxes(1, 2), axis=0)
-    gram[:, 1:, :, 0] = gram[:, 0, :, 1:].transpose(1, 2, 0)
-    entering, leaving = courses[..., : count - 1][..., ::-1], courses[..., size:][..., ::-1]
-    steps = np.tensordot(entering, entering, (0, 0)) - np.tensordot(leaving, leaving, (0, 0))
-    for lag in range(1, count):
-        gram[:, lag, :, 1:] = gram[:, lag - 1, :, :-1] + steps[:, lag - 1]
+    size, gram = padded - count + 1, np.zeros((number, count, number, count))
+    for trial in courses:
+        for d, e, apart in np.ndindex(number, number, count):
+            later, earlier = trial[d], trial[e]
+            total = banded.inner(later[count - 1 :], earlier[count - 1 - apart :])
+            for lag in range(count - apart):
+                i, j = count - 1 - lag, count - 1 - lag - apart
+                if lag:
+                    total += later[i] * earlier[j] - later[i + size] * earlier[j + size]
+                gram[d, lag, e, lag + apart] += total
+                gram[e, lag + apart, d, lag] += total if apart else 0.0
     return gram.reshape(number * count, number * count)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.random import Generator
 
-from bayesfuse.kernels import banded, factor_draws, search
+from bayesfuse.kernels import ard, banded, factor_draws, matching, search
 from bayesfuse.kernels.cp_likelihood import FactorProducts
 from bayesfuse.kernels.cp_state import Problem, State, residual_of
 from bayesfuse.kernels.factor_draws import Likelihood
@@ -25,9 +25,9 @@ _EVEN_SHARE = 0.1
 def _redraw_rates(
     rng: Generator, scaled: np.ndarray, sizes: np.ndarray, prior: tuple[float, float]
 ) -> None:
-    shape, rate = prior
+    shape, rates = ard.relevance_conditional((prior[0], prior[1], True), scaled, 0.0)
     for d in range(len(sizes) - 1):
-        sizes[d] = (rate + scaled[:, d].sum()) / rng.standard_gamma(shape + len(scaled))
+        sizes[d] = rates[d] / rng.standard_gamma(shape)
 
 
 @njit(cache=True)
@@ -149,7 +149,7 @@ class Components(NamedTuple):
 
     def affinities(self, state: State) -> np.ndarray:
         """One component can absorb another that resembles it in all dims but one."""
-        units = [f / (np.linalg.norm(f, axis=0) + 1e-100) for f in state.factors]
+        units = [matching.unit_columns(factor)[0] for factor in state.factors]
         cosines = [unit.T @ unit for unit in units]
         alike = np.max([hadamard(cosines, [k]) for k in range(len(cosines))], axis=0)
         np.fill_diagonal(alike, 0.0)

@@ -102,6 +102,10 @@ class Noise:
             tensor = axis.whiten(tensor, position) if axis.correlated else tensor
         return self.levelled(tensor, 0.5)
 
+    def whiten_pieces(self, pieces: Pieces) -> Pieces:
+        """Whiten a tensor in this noise's `cuts`."""
+        return pieces.map(lambda cut, piece: self.part(cut).whiten(piece))
+
     def levelled(self, tensor: np.ndarray, power: float) -> np.ndarray:
         """Multiply a tensor by a power of the independent axes' precisions, in one pass."""
         own = [(k, a) for k, a in enumerate(self.axes) if not (a.correlated or a.is_identity)]
@@ -139,7 +143,7 @@ class Noise:
         *others, last = self.axes
         assert isinstance(last, AutoregressiveAxis)
         rest = Noise(self.precision, tuple(others))
-        series = residual.map(lambda cut, piece: rest.part(cut).whiten(piece)).remembered()
+        series = rest.whiten_pieces(residual).remembered()
         evidence = self.evidence(series, count)
         last = replace(last, partials=last.partials.copy())
         draw_partials(rng, last.partials, evidence, greedy)

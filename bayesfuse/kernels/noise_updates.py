@@ -186,7 +186,7 @@ def update_shapes(
     if isinstance(noise.axes[-1], AutoregressiveAxis) and len(noise.axes) - 1 in free:
         noise, whitened = noise.update_memory(rng, residual, prior.total, greedy)
     else:
-        whitened = residual.map(lambda cut, piece, old=noise: old.part(cut).whiten(piece))
+        whitened = noise.whiten_pieces(residual)
 
     levelled = [k for k in free if isinstance(noise.axes[k], VarianceAxis)]
     kept = max(levelled, default=0) + 1

@@ -130,7 +130,7 @@ def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tu
         # One array serves both: nothing reads a problem's missing cells.
         data = np.where(problem.gaps.missing, state.data, data)
     problem = problem._replace(data=data)
-    state = state._replace(data=data, weighted=problem.stored)
+    state = state._replace(data=data, stored=problem.stored)
     return problem, cp.update_noise(rng, problem, state, greedy=True)
 
 

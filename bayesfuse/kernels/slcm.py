@@ -3,15 +3,17 @@
 import math
 
 import numpy as np
+from numba import njit
 from numpy.random import Generator
 
+from bayesfuse.kernels import banded
 from bayesfuse.kernels.autoregression_updates import Evidence, draw_partials, lagged_products
 from bayesfuse.kernels.factor_draws import laplace_precisions
 from bayesfuse.kernels.missing import impute
 from bayesfuse.kernels.noise_updates import update_precision, update_shapes
 from bayesfuse.kernels.observation import IMPUTED
 from bayesfuse.kernels.pieces import Pieces
-from bayesfuse.kernels.slcm_sources import PLAIN, Pace, draw_in_gaps, draw_sources, move
+from bayesfuse.kernels.slcm_sources import PLAIN, Pace, draw_in_gaps, draw_sources, move, solve_rows
 from bayesfuse.kernels.slcm_state import PARTIALS, RATE, SERIES, WEIGHTS, Problem, State
 from bayesfuse.kernels.slcm_transfer import draw_transfer, whitened
 from bayesfuse.kernels.variates import gamma
@@ -79,12 +81,26 @@ def shear_conditional(
     `precisions` are those of the coefficients, in their scale mixture.
     """
     innovations = whitened(state.sources, state.partials[d])
-    gram = np.sum(innovations @ innovations.swapaxes(1, 2), axis=0)
-    filters = state.transfer[:, d, None]
-    linear = np.sum(precisions * filters * state.transfer, axis=(0, 2)) - gram[d]
-    precision = gram + np.diag(np.sum(precisions * filters**2, axis=(0, 2)))
-    others = np.arange(len(gram)) != d
-    return linear[others], precision[others][:, others]
+    return _shear_terms(innovations, state.transfer, precisions, d)
+
+
+@njit(cache=True, fastmath=True)
+def _shear_terms(
+    innovations: np.ndarray, transfer: np.ndarray, precisions: np.ndarray, d: int
+) -> tuple[np.ndarray, np.ndarray]:
+    channels, count, lag_count = transfer.shape
+    linear, precision = np.zeros(count - 1), np.zeros((count - 1, count - 1))
+    for m in range(count - 1):
+        e = m + (m >= d)
+        for trial in innovations:
+            linear[m] -= banded.inner(trial[d], trial[e])
+            for n in range(count - 1):
+                precision[m, n] += banded.inner(trial[e], trial[n + (n >= d)])
+        for i, lag in np.ndindex(channels, lag_count):
+            weight = precisions[i, e, lag] * transfer[i, d, lag]
+            linear[m] += weight * transfer[i, e, lag]
+            precision[m, m] += weight * transfer[i, d, lag]
+    return linear, precision
 
 
 def shear(
@@ -95,9 +111,12 @@ def shear(
     The signal stays as it is, so only the priors hold this move, however clean the data.
     """
     linear, precision = shear_conditional(state, d, precisions)
-    root = np.linalg.cholesky(precision)
-    pull = pace.pull * np.linalg.solve(root, linear) + pace.spread * rng.standard_normal(len(root))
-    multiples = np.insert(np.linalg.solve(root.T, pull), d, 0.0)
+    normals, multiples = (
+        pace.spread * rng.standard_normal((1, len(linear))),
+        np.zeros(len(linear) + 1),
+    )
+    (drawn,) = solve_rows(banded.from_dense(precision), pace.pull * linear[None], normals)
+    multiples[:d], multiples[d + 1 :] = drawn[:d], drawn[d:]
     if move(rng, problem, state, d, (slice(None), slice(None)), multiples @ state.sources, pace):
         state.transfer[:] -= multiples[:, None] * state.transfer[:, d, None]
 

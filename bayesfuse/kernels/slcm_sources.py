@@ -20,6 +20,8 @@ from bayesfuse.kernels.slcm_state import RATE, Problem, State, by_trial, convolv
 
 # With fewer borders' worth of samples, the two ends cost as much as the whole series.
 _BORDERS_FOR_FFT = 10
+# Below this many samples times the border, the FFT's own overhead is more than it saves.
+_WORK_FOR_FFT = 15_000
 # Imputed cells pin a source where they hold this share of its energy.
 _HIDDEN_SHARE = 0.7
 _LONG_GAP, _BLANK_SHARE = 8, 0.95
@@ -92,7 +94,7 @@ def draw_sources(rng: Generator, problem: Problem, state: State, pace: Pace) -> 
     chosen = list(range(len(state.rates)))
     size, border = problem.series_shape[1], border_of(problem, state)
     stretches = [(0, size)]
-    if size >= _BORDERS_FOR_FFT * border:
+    if size >= _BORDERS_FOR_FFT * border and len(state.sources) * size * border >= _WORK_FOR_FFT:
         draw_interiors(rng, problem, state, chosen, pace)
         stretches = [(0, 2 * border), (size - 2 * border, size)]
     for stretch in stretches:
@@ -225,7 +227,7 @@ def draw_stretch(
             band[:, -own.shape[1] :] += own
         change = np.zeros(series.shape)
         normals = pace.spread * rng.standard_normal((len(series), stop - start))
-        change[:, free] = _solve_rows(band[free], pace.pull * slope[:, free], normals)
+        change[:, free] = solve_rows(band[free], pace.pull * slope[:, free], normals)
         if move(rng, problem, state, d, (trials, slice(start, stop)), change[:, free], pace):
             signal = filters @ lags.windows(change, lag_count)
             if hidden is not None:
@@ -235,7 +237,7 @@ def draw_stretch(
 
 
 @njit(cache=True)
-def _solve_rows(band: np.ndarray, linear: np.ndarray, normals: np.ndarray) -> np.ndarray:
+def solve_rows(band: np.ndarray, linear: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """Turn each row of linear terms into a Gaussian draw. Both `band` and `linear` are spent."""
     banded.factorize(band)
     for k in range(len(linear)):

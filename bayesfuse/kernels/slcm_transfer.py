@@ -48,12 +48,13 @@ def _whitened_gram(state: State) -> np.ndarray:
     """Whitening commutes with a lag, except in the first samples, which have their own filters."""
     lag_count, order = state.transfer.shape[2], len(state.noise_partials)
     filters = autoregression.whitening_filters(state.noise_partials)
-    gram = lags.window_gram(whitened(state.sources, state.noise_partials)[..., order:], lag_count)
+    steady = whitened(state.sources, state.noise_partials)[..., order:]
+    gram = lags.window_gram(np.ascontiguousarray(steady), lag_count)
     if order:
         first = lags.windows(state.sources[..., : order + lag_count - 1], lag_count)
         rows = autoregression.whiten(filters[None], first.reshape(-1, order), False)
         head = rows.reshape(len(first), -1, order)
-        gram += np.tensordot(head, head, ((0, 2), (0, 2)))
+        gram += (head @ head.swapaxes(1, 2)).sum(axis=0)
     return gram
 
 

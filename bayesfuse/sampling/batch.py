@@ -99,7 +99,7 @@ def sample_many(
 
 def _sample_one(options: Mapping[str, Any], job: tuple[pm.Model, tuple[int, int]]) -> xr.DataTree:
     model, seed = job
-    alone = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
+    alone: Any = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
     fit = sample(model, random_seed=np.random.default_rng(seed), **alone, **options)
     if STOPPED in fit["posterior"].attrs:
         raise KeyboardInterrupt("The batch was stopped, and an unfinished fit is not kept.")

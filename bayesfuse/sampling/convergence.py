@@ -55,7 +55,9 @@ def component_entries(fit: Fit, component: int) -> np.ndarray:
 def worst_rhat(entries: np.ndarray, method: str = "rank") -> float:
     """Return the largest R-hat of (entry, chain, draw); one chain is judged by its halves."""
     if entries.shape[1] == 1:
-        entries = entries[:, 0, entries.shape[2] % 2 :].reshape(len(entries), 2, -1)
+        entries = entries[:, 0, entries.shape[2] % 2 :].reshape(
+            len(entries), 2, entries.shape[2] // 2
+        )
     if entries.shape[2] < _FEWEST_DRAWS or not len(entries):
         return np.nan
     if method == "split":

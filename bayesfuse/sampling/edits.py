@@ -32,7 +32,8 @@ def _is_view_of(observed: Any, data: xr.DataArray) -> bool:
     """Return whether a model's observations are still the builder's own array."""
     if observed.owner and isinstance(getattr(observed.owner.op, "scalar_op", None), Cast):
         (observed,) = observed.owner.inputs
-    return getattr(observed, "data", None) is data.data
+    values = getattr(observed, "data", None)
+    return values is not None and values.__array_interface__ == data.values.__array_interface__
 
 
 def current_blueprint(model: pm.Model) -> Blueprint:

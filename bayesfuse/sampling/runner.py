@@ -110,7 +110,8 @@ def run_chains(
     the finished draws as a whole number of chains of one length can.
     """
     chains, context = len(plan.generators), None
-    if cores > 1 and plan.problem.data.size < _THREADED_CELLS:
+    may_have_children = not multiprocessing.current_process().daemon
+    if cores > 1 and plan.problem.data.size < _THREADED_CELLS and may_have_children:
         is_named = mp_ctx is None or isinstance(mp_ctx, str)
         context = multiprocessing.get_context(mp_ctx) if is_named else mp_ctx
     leading = (chains, plan.draws)
@@ -122,6 +123,7 @@ def run_chains(
     shared = [_Shared(own, context) for own in layouts]
     values, stats, counters = (part.arrays() for part in shared)
     counts = counters["counts"]
+    others = set(multiprocessing.active_children())
     pool: futures.Executor
     if context:
         arguments = (plan, shared, context.get_start_method() == "fork")
@@ -144,16 +146,12 @@ def run_chains(
         pass
     finally:
         counts[:, _STOP] = True
-        _close(pool, bool((counts[:, _KEPT] == plan.draws).all()))
+        workers = set(multiprocessing.active_children()) - others
+        pool.shutdown(wait=False, cancel_futures=True)
+        # A search that is under way would not notice that it is to stop.
+        for worker in workers if context and counts[:, _KEPT].min() < plan.draws else ():
+            worker.terminate()
     return _finished(Draws(values, stats, int(counts[:, _TUNED].max())), counts[:, _KEPT].copy())
-
-
-def _close(pool: futures.Executor, is_done: bool) -> None:
-    """Close the pool, without waiting for a search that was under way."""
-    workers = list(getattr(pool, "_processes", {}).values())
-    pool.shutdown(wait=False, cancel_futures=True)
-    for worker in () if is_done else workers:
-        worker.terminate()
 
 
 def _finished(draws: Draws, lengths: np.ndarray) -> Draws:

@@ -52,7 +52,9 @@ class KernelStep(BlockedStep):
         model: pm.Model,
     ) -> None:
         self.vars = vars
-        self.stats_dtypes_shapes = {name: (kind, []) for name, kind in stat_types(kernel).items()}
+        self.stats_dtypes_shapes: dict[str, Any] = {
+            name: (kind, []) for name, kind in stat_types(kernel).items()
+        }
         self.stats_dtypes = [stat_types(kernel)]
         self.var_names = [value.name for value in vars]
         self._variables = [

@@ -8,7 +8,7 @@ from tensorly.tenalg import unfolding_dot_khatri_rao
 from bayesfuse.kernels import autoregression, autoregression_updates, banded, factor_draws, matching
 from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.products import compose
-from bayesfuse.kernels.variates import positive_normal
+from bayesfuse.kernels.variates import positive_normal, unit_wald
 
 
 @pytest.fixture
@@ -89,3 +89,10 @@ def test_alignment_undoes_order_and_signs(rng):
     np.testing.assert_allclose(
         compose([profile[0] for profile in aligned], np.ones(4)), compose(truth, np.ones(4))
     )
+
+
+@pytest.mark.parametrize("mean", [1e-3, 2.0, 1e9])
+def test_unit_wald(rng, mean):
+    draws = [unit_wald(rng, mean) for _ in range(5000)]
+    exact = stats.invgauss(mean) if mean < 1e6 else stats.levy()
+    assert stats.kstest(draws, exact.cdf).pvalue > 1e-3

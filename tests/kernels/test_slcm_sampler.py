@@ -25,6 +25,7 @@ def quick_or_slow(*quick):
 @pytest.fixture(autouse=True)
 def fft_on_short_series(monkeypatch):
     monkeypatch.setattr(slcm_sources, "_BORDERS_FOR_FFT", 3)
+    monkeypatch.setattr(slcm_sources, "_WORK_FOR_FFT", 0)
 
 
 def with_fresh_data(rng, problem, values):

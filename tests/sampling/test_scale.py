@@ -16,7 +16,7 @@ from bayesfuse.kernels import cp, passes, pieces
 from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.cp_search import warm_start
 from bayesfuse.models.record import blueprint_of
-from bayesfuse.sampling import runner, storage
+from bayesfuse.sampling import runner
 
 QUIET = {"progressbar": False, "random_seed": 0, "compute_convergence_checks": False}
 
@@ -78,12 +78,12 @@ def test_the_noise_is_drawn_alike_from_pieces_and_from_the_whole(noise, monkeypa
 
 
 def test_voxel_data_stay_in_single_precision_and_no_chain_copies_them(monkeypatch):
-    """The limits are lowered, so that 6,000 voxels count as many."""
+    """The limits are lowered, so that 5,100 voxels count as many."""
     limits = {"LARGE": tensor, "_THREADED_CELLS": runner, "_KEPT_CELLS": pieces}
     for name, module in limits.items():
         monkeypatch.setattr(module, name, 100_000)
-    monkeypatch.setattr(storage, "_BUDGET", 1e6)
-    data, truth = bf.simulate.cp((6000, 24, 20), 2, 0.0, random_seed=3)
+    monkeypatch.setattr(pieces, "_PIECE_CELLS", 20_000)
+    data, truth = bf.simulate.cp((5100, 20, 50), 2, 0.0, random_seed=3)
     model = bf.models.cp(data.rename(channel="voxel").astype("float32"), 2)
     bf.sample(model, 1, tune=0, chains=1, **QUIET)
     tracemalloc.start()
@@ -126,8 +126,30 @@ assert not {"numpy", "xarray", "numba"} & set(sys.modules)
 epochs = bf.simulate.oscillations(random_seed=0).data[:2]
 bf.spectral.event_related_measures(epochs, [10.0, 20.0], n_cycles=3)
 cohort = bf.simulate.modalities(random_seed=0).data
-bf.fusion.FusionClassifier().fit(cohort, cohort.labels).predict(cohort)
+table = cohort[cohort.names[0]]
+bf.fusion.FusionClassifier().fit(table, cohort.labels).predict(table)
 bf.fusion.run_study(cohort, 2, datasets="A", progressbar=False)
 assert not {"pymc", "pytensor", "arviz"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def kinds_for(values):
+    model = bf.models.cp(bf.as_tensor(values, ("channel", "time", "trial")), 2)
+    return blueprint_of(model).settings["noise"]
+
+
+def test_correlations_are_left_out_only_where_the_noise_plainly_has_none():
+    data, truth = bf.simulate.cp((20, 90, 70), 3, 0.0, random_seed=4)
+    signal, noise = truth["signal"].values, (data - truth["signal"]).values
+    assert kinds_for(data.values) == {"channel": "variance", "time": "white", "trial": "variance"}
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, 70)
+    hum = np.linspace(0, 0.3, 20)[:, None, None] * np.sin(np.arange(90)[:, None] + phases)
+    departures = {
+        "memory": 0.2 * np.roll(noise, 1, axis=1),
+        "a common reference": 0.2 * noise[:1],
+        "an average reference": -noise.mean(axis=0),
+        "hum": hum * noise.std(),
+    }
+    for name, departure in departures.items():
+        assert kinds_for(signal + noise + departure)["time"] == "sources", name

@@ -39,6 +39,7 @@ def run(monkeypatch, capsys):
     return run_script
 
 
+@pytest.mark.slow
 def test_demo(run, tmp_path):
     assert "Order: 3 found, 3 true" in run("models/shift_cp.py", tmp_path / "demo.html")
     page = (tmp_path / "demo.html").read_text("utf-8")

@@ -13,7 +13,7 @@ import numpy as np
 from bayesfuse.kernels import activity, matching, smooth_noise
 from bayesfuse.kernels.ard import weights_name
 from bayesfuse.kernels.cp_state import Problem, State
-from bayesfuse.kernels.products import compose, hadamard
+from bayesfuse.kernels.products import balanced_split, compose, hadamard
 from bayesfuse.kernels.timing import Timing
 
 _MONITORED_ENTRIES = 32
@@ -176,7 +176,12 @@ def predict(
     ]
     profiles, strengths = [draws[name] for name in names], draws["strength"]
     shape = [profile.shape[-2] for profile in profiles]
-    rows = math.prod(shape) // min(shape)
+    split = balanced_split(shape)
+    rows = (
+        math.prod(shape) // min(shape)
+        if timing
+        else 4 * max(map(math.prod, (shape[:split], shape[split:])))
+    )
     # Each batch also costs a pass over the signal, so a large one is worth as much memory.
     batch = max(1, max(_BATCH_NUMBERS, math.prod(shape)) // (rows * max(1, strengths.shape[1])))
     total: Any = 0.0
@@ -192,5 +197,5 @@ def predict(
             part = timing.spread(factors, np.full(len(weights), 1 / len(strengths)), drawn)
         else:
             part = compose(factors, weights / len(strengths))
-        total = total + part if start else part
+        total = np.add(total, part, out=part)
     return total

@@ -27,7 +27,7 @@ from bayesfuse.kernels.smooth_axis import SmoothAxis
 from bayesfuse.kernels.sources import SourceNoise
 from bayesfuse.kernels.unmixing import find_unmixing
 from bayesfuse.models import neighbours
-from bayesfuse.models.whiteness import is_white_beside_components
+from bayesfuse.models.whiteness import is_plainly_white
 
 # In the order that the kernel wants its axes.
 KINDS = ("white", "variance", "smooth", "covariance", "autoregressive", "sources")
@@ -75,7 +75,7 @@ def choose_kinds(
     sizes = {str(dim): size for dim, size in x.sizes.items() if size > 1}
     kinds |= {dim: "variance" for dim in ("channel", "voxel", "trial") if dim in sizes}
     with threadpool_limits(1):
-        if not varying and is_white_beside_components(x.values):
+        if is_plainly_white(x, bool(varying)):
             return kinds
     repeated = len(sizes) > 2 or "trial" in sizes
     if sizes.get("time", 0) >= SHORTEST_SERIES and repeated and _has_neighbours(observed, "time"):

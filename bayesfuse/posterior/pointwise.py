@@ -112,7 +112,7 @@ class Pointwise:
             first = self.of_draw(0)
             changes = np.empty((self.draw_count, *first.shape), np.float32)
             tasks = (joblib.delayed(self.of_draw)(k) for k in range(self.draw_count))
-            results = joblib.Parallel(threads, prefer="threads", return_as="generator")(tasks)
+            results = joblib.Parallel(threads, require="sharedmem", return_as="generator")(tasks)
             for k, result in enumerate(
                 counted(results, len(changes), "Scoring draws", progressbar)
             ):

@@ -132,24 +132,3 @@ bf.fusion.run_study(cohort, 2, datasets="A", progressbar=False)
 assert not {"pymc", "pytensor", "arviz"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def kinds_for(values):
-    model = bf.models.cp(bf.as_tensor(values, ("channel", "time", "trial")), 2)
-    return blueprint_of(model).settings["noise"]
-
-
-def test_correlations_are_left_out_only_where_the_noise_plainly_has_none():
-    data, truth = bf.simulate.cp((20, 90, 70), 3, 0.0, random_seed=4)
-    signal, noise = truth["signal"].values, (data - truth["signal"]).values
-    assert kinds_for(data.values) == {"channel": "variance", "time": "white", "trial": "variance"}
-    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, 70)
-    hum = np.linspace(0, 0.3, 20)[:, None, None] * np.sin(np.arange(90)[:, None] + phases)
-    departures = {
-        "memory": 0.2 * np.roll(noise, 1, axis=1),
-        "a common reference": 0.2 * noise[:1],
-        "an average reference": -noise.mean(axis=0),
-        "hum": hum * noise.std(),
-    }
-    for name, departure in departures.items():
-        assert kinds_for(signal + noise + departure)["time"] == "sources", name

@@ -94,7 +94,8 @@ def by_kernel(
 
 def race(
     task: str, case: Simulation, cap: int, build: Callable, peers: list[Signal], seed: int
-) -> Race:
+) -> Iterator[Race]:
+    """Race with the same cap, and for the SLCM also with nutpie told the true number."""
     data, true = case.data, case.truth["signal"].values.ravel()
     chances = np.abs(true) / np.abs(true).sum()
     cells = np.random.default_rng(0).choice(true.size, CELLS, replace=False, p=chances)
@@ -105,25 +106,30 @@ def race(
     bf.sample(build(data, cap), 5, tune=0, chains=1, progressbar=False)
     runs = [by_kernel(partial(build, data, cap), cells, seed + k) for k in range(3)]
     ours = sorted(runs, key=cost)[1]
-    theirs = min((by_nuts(signal, data, cap, cells, seed) for signal in peers), key=cost)
-    errors = [np.linalg.norm(run[0].mean(axis=1) - true[cells], axis=1) for run in (ours, theirs)]
-    right = [own < 1.5 * errors[0].min() for own in errors]
-    quality = (
-        f"{ours[1]:.1f} s a fit with {right[0].sum()} of {len(right[0])} chains right, against "
-        f"{theirs[1]:.0f} s with {right[1].sum()} of {len(right[1])}"
+    name, rank = (
+        f"{task}, {' x '.join(map(str, data.shape))}, cap {cap}",
+        case.truth.sizes["component"],
     )
-    as_good = bool(errors[0].max() < 1.5 * min(errors[0].min(), errors[1].min()))
-    name = f"{task}, {' x '.join(map(str, data.shape))}, cap {cap}"
-    return Race(name, "nutpie", cost(ours), cost(theirs), quality, as_good)
+    for peer, own_cap in [("nutpie", cap), ("nutpie told the rank", rank)][: 1 + (task == "SLCM")]:
+        theirs = min((by_nuts(signal, data, own_cap, cells, seed) for signal in peers), key=cost)
+        errors = [
+            np.linalg.norm(run[0].mean(axis=1) - true[cells], axis=1) for run in (ours, theirs)
+        ]
+        right = [own < 1.5 * errors[0].min() for own in errors]
+        quality = (
+            f"{ours[1]:.1f} s a fit with {right[0].sum()} of {len(right[0])} chains right, against "
+            f"{theirs[1]:.0f} s with {right[1].sum()} of {len(right[1])}"
+        )
+        as_good = bool(errors[0].max() < 1.5 * min(errors[0].min(), errors[1].min()))
+        yield Race(name, peer, cost(ours), cost(theirs), quality, as_good)
 
 
 def results(seed: int) -> Iterator[Race]:
     forms = [partial(cp_signal, centred=centred) for centred in (True, False)]
     case = bf.simulate.cp((32, 128, 80), 4, random_seed=seed)
-    yield race("CP", case, 8, partial(bf.models.cp, noise="white"), forms, seed)
+    yield from race("CP", case, 8, partial(bf.models.cp, noise="white"), forms, seed)
     case = bf.simulate.shift_cp((16, 128, 60), 2, random_seed=seed)
     build = partial(bf.models.shift_cp, max_delay=MAX_DELAY, noise="white")
-    yield race("shift-CP", case, 4, build, [shifted_signal], seed)
-    for shape, rank, reach in (((16, 500), 2, 6), ((64, 2000), 4, 12)):
-        case = bf.simulate.slcm(shape, rank, reach=reach, random_seed=seed)
-        yield race("SLCM", case, 2 * rank, bf.models.slcm, [source_signal], seed)
+    yield from race("shift-CP", case, 4, build, [shifted_signal], seed)
+    case = bf.simulate.slcm((16, 500), 2, reach=6, random_seed=seed)
+    yield from race("SLCM", case, 4, bf.models.slcm, [source_signal], seed)

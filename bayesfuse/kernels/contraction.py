@@ -83,9 +83,9 @@ class Contraction:
         return cls(tensor.reshape(rows, -1), tensor.shape, dtype)
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether no pass has been made yet."""
-        return self._last[0] is None
+    def ready_axis(self) -> int:
+        """An axis that the last pass serves, or the first."""
+        return 0 if self._last[0] is None or self._last[0][0] else len(self._shape) - 1
 
     def _pass(self, leading: bool, others: Sequence[np.ndarray]) -> np.ndarray:
         """Return a row over one group for each column of the other group's factors."""

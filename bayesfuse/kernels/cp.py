@@ -88,7 +88,8 @@ def update_components(
 ) -> tuple[State, Overlap]:
     """Update the factors and amplitudes; also return the new components' products."""
     products = products_of(problem, state)
-    positions = list(range(state.data.ndim))
+    # On clean real data, searches that settle the short factors first end in better modes.
+    positions = list(range(state.data.ndim))[:: -1 if greedy and not state.noise.correlated else 1]
     if isinstance(products, LaggedProducts):
         state = lagged.update_responses(rng, problem, state, products, greedy)
         positions = products.map_axes

@@ -17,8 +17,6 @@ _CANDIDATES = 8
 _PLAIN_ROUNDS = (1, 2, 6)
 _POWER_ITERATIONS = 30
 _FIT_TOLERANCE = 1e-3
-# In noise thresholds, and as a ratio from one round to the next.
-_CLEAR, _STILL_GROWING = 2.0, 1.1
 
 
 def plain_noise(problem: Problem) -> Noise:
@@ -60,12 +58,8 @@ def rank_one_fits(
     noise: Noise,
     columns: list[np.ndarray],
     rounds: int,
-    clear: float = math.inf,
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes.
-
-    Once the largest is `clear` in size and grows only slowly, the others are not waited for.
-    """
+    """Improve rank-one fits side by side; return them at unit whitened norm, and their sizes."""
     columns = list(columns)
     weighted = [axis.weigh(column) for axis, column in zip(noise.axes, columns, strict=True)]
     sizes = np.zeros(columns[0].shape[1])
@@ -79,8 +73,6 @@ def rank_one_fits(
             columns[position], weighted[position] = column / norms, precise / norms
         previous, sizes = sizes, column_dots(pull, weighted[-1])
         if np.all(np.abs(sizes - previous) < _FIT_TOLERANCE * np.abs(sizes).max()):
-            break
-        if clear < sizes.max() < _STILL_GROWING * previous.max():
             break
     return columns, sizes
 
@@ -102,11 +94,9 @@ def add_fit(
             start = random_columns(rng, problem, _CANDIDATES)
             groups.append(rank_one_fits(bounded, residual, plain_noise(problem), start, rounds)[0])
         columns = [np.hstack(parts) for parts in zip(*groups, strict=True)]
+    columns, sizes = rank_one_fits(bounded, residual, noise, columns, _POWER_ITERATIONS)
     observed = 1 - (problem.masked.share if problem.masked else 0.0)
-    threshold = problem.threshold * math.sqrt(observed / noise.precision)
-    clear = math.inf if state.noise.learned else _CLEAR * threshold
-    columns, sizes = rank_one_fits(bounded, residual, noise, columns, _POWER_ITERATIONS, clear)
-    strengths = sizes / threshold
+    strengths = sizes * math.sqrt(noise.precision / observed) / problem.threshold
     spreads = [np.sqrt(np.mean(column**2, axis=0)) + 1e-100 for column in columns]
     amplitudes = np.maximum(sizes * hadamard(spreads) / observed, 1e-12)
     best = [np.lexsort([strengths, amplitudes * (strengths > bar)])[-1]]

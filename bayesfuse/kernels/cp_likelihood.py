@@ -78,7 +78,7 @@ class FactorProducts:
 
     def overlap(self) -> Overlap:
         """Return the components' products, from a sweep's last pass or, before one, its first."""
-        axis = 0 if self.data.is_fresh else len(self.factors) - 1
+        axis = self.data.ready_axis
         return Overlap(
             column_dots(self.data.keep(axis, self.factors), self.factors[axis]), self.gram()
         )

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesfuse.kernels.noise import Noise
+from bayesfuse.kernels.pieces import evenly
 from bayesfuse.sampling.fit import Fit
 
 _PROBABILITIES = np.concatenate([[0.001, 0.003], np.linspace(0.01, 0.99, 25), [0.997, 0.999]])
 _MOST_LAGS = 40
 _QUANTILE_CELLS = 100_000
+_MOST_CELLS, _RUN = 2**24, 16
 # Large arrays give precise statistics, so fewer replicates serve.
 _TOTAL_CELLS = 8_000_000
 _FEWEST_REPLICATES, _MOST_REPLICATES = 10, 100
@@ -52,8 +55,21 @@ def _statistics(
     return {name: ((), np.asarray(value)) for name, value in scalars.items()} | curves
 
 
+def _checked_slices(noise: Noise, cells: int) -> Any:
+    """Return all slices of the noise's first axis or, of very large data, runs of neighbours."""
+    first = noise.axes[0]
+    if cells <= _MOST_CELLS or first.correlated:
+        return slice(None)
+    size = len(first.present)
+    starts = evenly(np.arange(0, size, _RUN), _RUN * cells // size, _MOST_CELLS // 4)
+    slices = np.add.outer(starts, np.arange(_RUN)).ravel()
+    return slices[slices < size]
+
+
 def residual_check(idata: xr.DataTree, random_seed: int = 0) -> xr.Dataset:
     """Set the residuals of posterior draws beside noise that the same draws would make.
+
+    Of data over 17 million cells, about 4 million are checked: runs of voxels or of trials.
 
     Parameters
     ----------
@@ -75,14 +91,18 @@ def residual_check(idata: xr.DataTree, random_seed: int = 0) -> xr.Dataset:
     fit, rng = Fit(idata).at_knots(), np.random.default_rng(random_seed)
     structure = fit.noise_structure()
     dims = tuple(axis.dim for axis in structure.axes)
-    data = fit.modelled_data(structure)
+    checked = _checked_slices(structure, fit.data.size)
+    data = fit.modelled_data(structure)[checked]
     observed = ~np.isnan(data)
     draws = fit.draws(int(np.clip(_TOTAL_CELLS // data.size, _FEWEST_REPLICATES, _MOST_REPLICATES)))
     rows = []
     for k, noise_sd in enumerate(draws["noise_sd"]):
         signal = fit.predict({name: v[k : k + 1] for name, v in draws.items()}, dims)
         noise = structure.with_values({name: values[k] for name, values in draws.items()})
-        pair = (data - signal, noise.with_sd(noise_sd).draw(rng))
+        noise = noise.with_sd(noise_sd)
+        if len(data) < len(signal):
+            noise = noise.with_axis(0, noise.axes[0].part(checked))
+        pair = (data - signal[checked], noise.draw(rng))
         rows.append([_statistics(residual, observed, dims) for residual in pair])
     check = xr.Dataset(
         {
@@ -90,7 +110,8 @@ def residual_check(idata: xr.DataTree, random_seed: int = 0) -> xr.Dataset:
             for name, (own, _) in rows[0][0].items()
         },
         {"source": ["observed", "replicated"], "probability": _PROBABILITIES}
-        | {dim: fit.data[dim].variable for dim in dims},
+        | {dim: fit.data[dim].variable for dim in dims[1:]}
+        | {dims[0]: fit.data[dims[0]].variable[checked]},
     )
     if "time_lag" in check.dims:
         check = check.assign_coords(time_lag=1 + np.arange(check.sizes["time_lag"]))

@@ -307,6 +307,8 @@ def residuals(idata: xr.DataTree, check: xr.Dataset | None = None) -> Figure:
         compare(ax, check["time_lag"].values, check["autocorrelation"], "autocorrelation")
         ax.set_xlabel("lag (samples)")
     for ax, dim in zip(axes, dims, strict=True):
-        compare(ax, place_along(ax, data[dim]), unit.scale * check[f"{dim}_rms"], unit.after("RMS"))
+        compare(
+            ax, place_along(ax, check[dim]), unit.scale * check[f"{dim}_rms"], unit.after("RMS")
+        )
         ax.set_ylim(bottom=0)
     return figure

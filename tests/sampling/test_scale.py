@@ -16,6 +16,7 @@ from bayesfuse.kernels import cp, passes, pieces
 from bayesfuse.kernels.contraction import Contraction
 from bayesfuse.kernels.cp_search import warm_start
 from bayesfuse.models.record import blueprint_of
+from bayesfuse.posterior import residuals
 from bayesfuse.sampling import runner
 
 QUIET = {"progressbar": False, "random_seed": 0, "compute_convergence_checks": False}
@@ -94,6 +95,10 @@ def test_voxel_data_stay_in_single_precision_and_no_chain_copies_them(monkeypatc
         tracemalloc.stop()
     assert peak < 4 * data.size
     assert fit["posterior"]["voxel_factor"].dtype == fit["observed_data"]["x"].dtype == np.float32
+    monkeypatch.setattr(residuals, "_MOST_CELLS", 400_000)
+    check = bf.residual_check(fit)
+    assert 50 < check.sizes["voxel"] < 200
+    assert not check.attrs["misfits"]
     error = bf.reconstruct(fit).values - truth["signal"].values
     assert np.linalg.norm(error) < 0.1 * np.linalg.norm(truth["signal"])
 

@@ -26,6 +26,8 @@ _DITHER = 0.05
 _LEAST_DITHER = 1e-5
 # A dither with less than this share of the noise in its quietest band would change nothing.
 _FELT = 0.05
+# The least dither is there for a margin, so it starts far below that.
+_FELT_AT_ALL = 1e-4
 _SWEEPS_A_STAGE = 10
 
 # Returns the state with one more component, or as it is if there is none to add.
@@ -46,7 +48,7 @@ def grow(rng: Generator, problem: Problem, tactics: Sequence[Tactic], settle: Se
     Each tactic is used until it fails.
     """
     undithered, state, record = problem, empty_state(problem), 0
-    for _ in range(3):
+    for _ in range(3 if state.noise.learned or problem.imputed else 1):
         state = cp.update_noise(rng, problem, state, greedy=True)
     for tactic in tactics:
         while len(state.amplitudes) < problem.max_components + _SPARE_COMPONENTS:
@@ -113,7 +115,7 @@ def _dithered(rng: Generator, problem: Problem, state: State, size: float) -> tu
     in_time = isinstance(noise.axes[-1], AutoregressiveAxis)
     is_needed = size and (
         (in_time and _DITHER**2 * noise.axes[-1].condition > _FELT)
-        or _LEAST_DITHER**2 * noise.precision * noise.condition > _FELT**3
+        or _LEAST_DITHER**2 * noise.precision * noise.condition > _FELT_AT_ALL
     )
     if not is_needed and state.data is data:
         return problem, state

@@ -1,5 +1,6 @@
 """A decomposition's quick point estimate."""
 
+import joblib
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -7,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesfuse.kernels.activity import MIN_SHARE, check_min_share, is_active
 from bayesfuse.kernels.jumps import PRESENT
+from bayesfuse.kernels.passes import on_cores
 from bayesfuse.models.record import Blueprint
 from bayesfuse.sampling import assemble, orders
 from bayesfuse.sampling.edits import Edits, current_blueprint
@@ -49,7 +51,11 @@ def find_map(
             f"`model` has edits that involve {sorted(problem.frozen)}, which bf.find_map cannot "
             "take into account. Use bf.sample, which does."
         )
-    with threadpool_limits(1), busy("Searching for a mode", progressbar):
+    with (
+        threadpool_limits(1),
+        on_cores(joblib.cpu_count()),
+        busy("Searching for a mode", progressbar),
+    ):
         rng = np.random.default_rng(random_seed)
         if kernel.jumps:
             values = orders.with_enough_storage(

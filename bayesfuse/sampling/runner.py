@@ -6,12 +6,15 @@ and it stores the warm-up and then copies all that it stored.
 
 import math
 import multiprocessing
+import os
 import signal
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from functools import partial
-from typing import Any, NamedTuple
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -95,6 +98,13 @@ def _start_worker(plan: Plan, shared: Sequence[_Shared], is_forked: bool) -> Non
     if not is_forked:
         threadpool_limits(1)
     _inherited[:] = plan, shared
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would wait for more work for ever."""
+    cast(BaseProcess, multiprocessing.parent_process()).join()
+    os._exit(1)
 
 
 def _run_inherited(index: int) -> None:
@@ -151,6 +161,7 @@ def run_chains(
         # A search that is under way would not notice that it is to stop.
         for worker in workers if context and counts[:, _KEPT].min() < plan.draws else ():
             worker.terminate()
+            worker.join()
     return _finished(Draws(values, stats, int(counts[:, _TUNED].max())), counts[:, _KEPT].copy())
 
 

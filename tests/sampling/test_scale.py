@@ -40,6 +40,17 @@ def test_tiled_products_of_any_shape(rows, size, count, dtype, error):
         )
 
 
+@pytest.mark.parametrize("cores", [2, 5])
+def test_a_pass_is_the_same_on_any_number_of_cores(cores):
+    rng = np.random.default_rng(0)
+    matrix = rng.standard_normal((301, 9001), np.float32)
+    for product, size in ((passes.dots, 9001), (passes.sums, 301)):
+        vectors = rng.standard_normal((5, size), np.float32)
+        alone = product(matrix, vectors)
+        with passes.on_cores(cores):
+            np.testing.assert_array_equal(product(matrix, vectors), alone)
+
+
 @pytest.mark.parametrize(
     ("options", "snr_db", "dtype"),
     [

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import cloudpickle
 import joblib
 import numpy as np
 import pymc as pm
@@ -24,6 +25,19 @@ from bayesfuse.sampling.parallel import in_parallel
 from bayesfuse.sampling.sample import sample
 
 _LONGEST_STEM = 60
+
+
+class _Job(NamedTuple):
+    model: pm.Model
+    seed: tuple[int, int]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The pickler of joblib's own processes fails on the methods of a PyMC model.
+        return _unpickled, (cloudpickle.dumps(self.model), self.seed)
+
+
+def _unpickled(model: bytes, seed: tuple[int, int]) -> _Job:
+    return _Job(cloudpickle.loads(model), seed)
 
 
 def sample_many(
@@ -77,7 +91,7 @@ def sample_many(
     for model in named.values():
         blueprint_of(model)
     root = int(generator_for(checkpoints, random_seed).integers(2**63))
-    jobs = [(model, (root, int(joblib.hash(str(name)), 16))) for name, model in named.items()]
+    jobs = [_Job(model, (root, int(joblib.hash(str(name)), 16))) for name, model in named.items()]
     options, parts = options | {"draws": draws}, None
     if checkpoints is not None:
         parts = [
@@ -97,7 +111,7 @@ def sample_many(
     return fits
 
 
-def _sample_one(options: Mapping[str, Any], job: tuple[pm.Model, tuple[int, int]]) -> xr.DataTree:
+def _sample_one(options: Mapping[str, Any], job: _Job) -> xr.DataTree:
     model, seed = job
     alone: Any = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
     fit = sample(model, random_seed=np.random.default_rng(seed), **alone, **options)

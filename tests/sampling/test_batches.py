@@ -57,6 +57,13 @@ def test_a_batch_resumes_and_samples_only_what_changed(tmp_path):
     assert bf.sample_many(models, 31, **options)["sub/0"]["posterior"].sizes["draw"] == 31
 
 
+def test_the_default_processes_give_the_same_numbers_as_this_one():
+    data = bf.simulate.cp((6, 12, 10), 2, 10.0, random_seed=0).data
+    models = subjects(1) | {"learned noise": bf.models.cp(data, 2)}
+    here, apart = (bf.sample_many(models, 20, cores=n, random_seed=0, **SHORT) for n in (1, 2))
+    assert_same(apart, here)
+
+
 def test_a_batch_names_its_doubtful_fits():
     data = bf.simulate.cp((6, 12, 8), 3, 20.0, random_seed=0).data
     with pytest.warns(UserWarning, match="(?s)In 'small':.*cap of 1"):

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from bayesfuse.kernels import passes
-from bayesfuse.kernels.products import balanced_split, khatri_rao
+from bayesfuse.kernels.products import khatri_rao, unfold
 
 
 class Stored(NamedTuple):
@@ -79,8 +79,7 @@ class Contraction:
     @classmethod
     def of(cls, tensor: np.ndarray, dtype: Any = float) -> "Contraction":
         """Return the contraction of a dense tensor."""
-        rows = math.prod(tensor.shape[: balanced_split(tensor.shape)])
-        return cls(tensor.reshape(rows, -1), tensor.shape, dtype)
+        return cls(unfold(tensor), tensor.shape, dtype)
 
     @property
     def ready_axis(self) -> int:

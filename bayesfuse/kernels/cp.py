@@ -64,7 +64,7 @@ def follow_with_noise(
         chance = max(chance, rarest / 2)
     if problem.imputed:
         chance = max(rarest, _CELLS_AN_IMPUTATION / problem.data.size)
-    if (problem.imputed or state.noise.learned) and (chance >= 1 or rng.random() < chance):
+    if problem.needs_residual and (chance >= 1 or rng.random() < chance):
         return update_noise(rng, problem, state, greedy=False)
     return update_level(rng, problem, state, overlap, greedy=False)
 

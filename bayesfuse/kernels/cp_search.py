@@ -72,7 +72,7 @@ def _try_split(rng: Generator, problem: Problem, state: State) -> State:
 def _relearn_noise(rng: Generator, problem: Problem, state: State) -> tuple[State, Overlap]:
     """Fit the noise to the residual of a draw, since a mode's residual is too small."""
     drawn, overlap = cp.update_components(rng, problem, state, greedy=False)
-    if problem.imputed or state.noise.learned:
+    if problem.needs_residual:
         drawn = cp.update_noise(rng, problem, drawn, greedy=True)
     else:
         drawn = cp.update_level(rng, problem, drawn, overlap, greedy=True)

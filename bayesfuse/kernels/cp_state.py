@@ -57,6 +57,11 @@ class Problem(NamedTuple):
         return math.sqrt(plain**2 + self.timing.freedom) if self.timing else plain
 
     @property
+    def needs_residual(self) -> bool:
+        """Whether the noise's update has more to do than to draw one precision."""
+        return bool(self.imputed) or self.unit_noise.learned
+
+    @property
     def masked(self) -> Gaps | None:
         """The missing cells, if they are left out of the likelihood."""
         return None if self.imputed else self.gaps

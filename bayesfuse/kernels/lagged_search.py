@@ -43,7 +43,6 @@ def _settle(rng: Generator, problem: Problem, state: State, *, noise: bool = Tru
         for _ in range(_ROUNDS if noise else 0):
             state = cp.update_noise(rng, problem, state, greedy=False)
         return state
-    is_shaped = bool(state.noise.learned or problem.imputed)
     for completed in range(_ROUNDS):
         misfits = []
         state = lagged.centre(state)
@@ -51,7 +50,7 @@ def _settle(rng: Generator, problem: Problem, state: State, *, noise: bool = Tru
             state, overlap = cp.update_components(rng, problem, state, greedy=False)
             misfits.append(search.misfit(state, overlap))
         is_settled = completed and misfits[0] - misfits[-1] < _SETTLED * problem.threshold**2
-        if is_shaped:
+        if problem.needs_residual:
             # A weak component grows only as fast as the noise stops accounting for it.
             weakest = search.strengths(problem, state, overlap.gram).min()
             is_settled = is_settled and completed > 1 and weakest > _STRONG

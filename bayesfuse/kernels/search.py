@@ -48,7 +48,7 @@ def grow(rng: Generator, problem: Problem, tactics: Sequence[Tactic], settle: Se
     Each tactic is used until it fails.
     """
     undithered, state, record = problem, empty_state(problem), 0
-    for _ in range(3 if state.noise.learned or problem.imputed else 1):
+    for _ in range(3 if problem.needs_residual else 1):
         state = cp.update_noise(rng, problem, state, greedy=True)
     for tactic in tactics:
         while len(state.amplitudes) < problem.max_components + _SPARE_COMPONENTS:

@@ -80,7 +80,7 @@ def build(
     problem = refine(problem._replace(timing=timing, stored=stored))
     coords = {str(dim): data[dim].values for dim in data.dims}
     coords["component"] = np.arange(options.max_components)
-    # Recording where each node was made would take a third of the time.
+    # Recording where each node was made would only slow the build down.
     with (
         pytensor.config.change_flags(traceback__limit=0),
         pm.Model(coords=coords, model=None) as model,
